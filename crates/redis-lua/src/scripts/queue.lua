@@ -27,20 +27,23 @@ end
 local time = call('TIME')
 local now_us = time[1] * 1000000 + time[2]
 local now = math.floor(now_us / 1000)
-local drawn = false
+---The digits of the last token, if this run has drawn one.
+---@type string?
+local drawn
 
----Lua would print a large number with an exponent.
+---Prints a time or a token. Lua would use an exponent, '%.0f' is slow, and one '%d' may have 32 bits.
 ---@param number number
 ---@return string
 local function digits(number)
-  return string.format('%.0f', number)
+  return string.format('%d%09d', number / 1e9, number % 1e9)
 end
 
+---GT alone would not give a new key its first expiry.
 ---@param key string
----@param expiry number
+---@param expiry string
 local function keep(key, expiry)
-  if call('PEXPIRETIME', key) < expiry then
-    call('PEXPIREAT', key, digits(expiry))
+  if call('PEXPIREAT', key, expiry, 'GT') == 0 then
+    call('PEXPIREAT', key, expiry, 'NX')
   end
 end
 
@@ -49,6 +52,9 @@ local state = 'foreign'
 ---The exclusive holder, and whether its value says that the queue must be looked at on release.
 ---@type string?, number?, boolean?
 local holder, holder_token, awaited
+---When the lease of an exclusive holder ends, if this run has granted it.
+---@type number?
+local holder_expiry
 if not value then
   state = call('EXISTS', lock) == 0 and 'free' or 'wrong type'
 elseif value == SHARED then
@@ -59,6 +65,7 @@ else
     state, holder, holder_token, awaited = 'exclusive', owner, tonumber(token), flag == 'w'
   end
 end
+local was_taken = state ~= 'free'
 
 ---@param owner string
 ---@return number? token
@@ -85,7 +92,6 @@ local function fit_to_sharers()
     call('PEXPIREAT', expiries, digits(latest + 1000))
     state = 'shared'
   else
-    call('DEL', lock)
     state = 'free'
   end
 end
@@ -106,11 +112,12 @@ end
 ---@param followed boolean whether a waiter stays behind it
 ---@return number token
 local function grant(owner, mode, expiry, label, followed)
-  last_token, drawn = math.max(now_us + LEAD, last_token + 1), true
-  local stamp = digits(last_token) .. ':' .. digits(now) .. ':'
+  last_token = math.max(now_us + LEAD, last_token + 1)
+  drawn = digits(last_token)
+  local stamp = drawn .. ':' .. digits(now) .. ':'
   if mode == 'x' then
     call('SET', lock, (followed and AWAITED or ALONE) .. owner .. ':' .. stamp .. label, 'PXAT', digits(expiry))
-    state, holder, holder_token, awaited = 'exclusive', owner, last_token, followed
+    state, holder, holder_token, awaited, holder_expiry = 'exclusive', owner, last_token, followed, expiry
   else
     if state == 'free' then
       -- Sharers whose lock key was deleted have lost the lock.
@@ -155,7 +162,6 @@ for i = 7, #ARGV do
   elseif state == 'shared' then
     drop_sharer(owner)
   else
-    call('DEL', lock)
     state = 'free'
   end
   reply[i - 3] = token or 0
@@ -191,9 +197,9 @@ while head and (state == 'free' or state == 'shared') do
       if not admits(mode) then
         break
       end
-      local token = grant(head, mode, expiry, label, second ~= false)
+      grant(head, mode, expiry, label, second ~= false)
       -- An ACL may forbid this; the waiter then finds its grant when it next asks.
-      redis.pcall('PUBLISH', 'fencelock:' .. inbox, head .. ':' .. attempt .. ':' .. digits(token))
+      redis.pcall('PUBLISH', 'fencelock:' .. inbox, head .. ':' .. attempt .. ':' .. drawn)
     end
   end
   drop_waiter(head)
@@ -210,11 +216,12 @@ elseif asking and state == 'wrong type' then
 elseif asking then
   reply[1] = state == 'foreign' and BUSY_FOREIGN or BUSY
   if my_inbox ~= '' then
-    local record = table.concat({ digits(my_expiry), my_mode, my_attempt, my_inbox, my_label }, ':')
-    call('HSET', waiters, me, record)
-    local ahead = call('LPOS', queue, me) or call('RPUSH', queue, me) - 1
-    keep(waiters, my_expiry)
-    keep(queue, my_expiry)
+    local ends = digits(my_expiry)
+    local record = ends .. ':' .. my_mode .. ':' .. my_attempt .. ':' .. my_inbox .. ':' .. my_label
+    local was_waiting = call('HSET', waiters, me, record) == 0
+    local ahead = was_waiting and call('LPOS', queue, me) or call('RPUSH', queue, me) - 1
+    keep(waiters, ends)
+    keep(queue, ends)
     head = head or me
 
     -- No message tells of an expiry, so each waiter watches the holder and the waiter before it.
@@ -222,11 +229,11 @@ elseif asking then
     if state == 'shared' then
       wake_at = tonumber(call('ZRANGE', expiries, '0', '0', 'WITHSCORES')[2]) or now
     else
-      local expiry = call('PEXPIRETIME', lock)
+      local expiry = holder_expiry or call('PEXPIRETIME', lock)
       wake_at = expiry > 0 and expiry or wake_at
     end
     while ahead > 0 do
-      local before = call('LINDEX', queue, digits(ahead - 1))
+      local before = call('LINDEX', queue, ahead - 1)
       local expiry = read_waiter(before)
       if expiry > now then
         wake_at = math.min(wake_at, expiry)
@@ -243,7 +250,11 @@ end
 if head and state == 'exclusive' and not awaited and call('EXISTS', lock) == 1 then
   call('SETRANGE', lock, '0', AWAITED)
 end
+-- A key whose holders have left has stayed until now, as a grant would have overwritten it.
+if state == 'free' and was_taken then
+  call('DEL', lock)
+end
 if drawn then
-  call('SET', counter, '1:' .. digits(last_token))
+  call('SET', counter, '1:' .. drawn)
 end
 return reply

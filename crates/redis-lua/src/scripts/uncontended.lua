@@ -40,7 +40,7 @@ local function drawn()
     end
     local time = call('TIME')
     token = math.max(time[1] * 1000000 + time[2] + LEAD, last + 1)
-    local digits = string.format('%.0f', token)
+    local digits = string.format('%d%09d', token / 1e9, token % 1e9)
     call('SET', KEYS[count + 1], '1:' .. digits)
     stamp = ':' .. digits .. ':' .. time[1] .. sub('00000' .. time[2], -6, -4) .. ':'
   end

@@ -33,8 +33,8 @@ impl Uncontended {
             .iter()
             .find(|call| matches!(call.step, Step::Take | Step::TakeFrom(..)));
 
-        let script = match (calls.len(), takes().count()) {
-            (1, 1) => &TAKE,
+        let script = match (calls.len(), granting) {
+            (1, Some(_)) => &TAKE,
             _ => &UNCONTENDED,
         };
         let mut run =
