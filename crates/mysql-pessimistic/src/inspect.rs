@@ -6,7 +6,7 @@ use fencelock_core::backend::{BreakScope, Page};
 use fencelock_core::{Error, ErrorKind, Holder, Result, Status, Token};
 use fencelock_mysql_common::ledger::{Entry, PAGE, names_after, page};
 
-use crate::lease::NOTICE_DELAY;
+use crate::announcer::NOTICE_DELAY;
 use crate::mysql_pessimistic::Shared;
 use crate::notice::Notice;
 use crate::row::LockRow;

@@ -12,8 +12,9 @@ use fencelock_mysql_common::sql::Hex;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, MaybeDone, maybe_done};
 use tokio::time::{sleep, timeout};
-use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use tokio_util::task::TaskTracker;
 
+use crate::announcer::Announcement;
 use crate::attempt::{Locked, Outcome, attempt};
 use crate::holding::Holding;
 use crate::mysql_pessimistic::Shared;
@@ -27,9 +28,6 @@ const SLICE: Duration = Duration::from_millis(50);
 const LONGEST_SLICE: Duration = Duration::from_secs(8);
 /// How long a try blocks after a failed call, whose own dying session may still have the row.
 const OWN_GHOST: Duration = Duration::from_millis(400);
-/// How long the notice of a hold in a rapid series is put off. Undoing it costs a log flush, which
-/// a shorter hold is spared.
-pub(crate) const NOTICE_DELAY: Duration = Duration::from_millis(20);
 /// How much less often a waiter looks at the queue for each waiter ahead of it, and at most.
 const PAUSE_PER_WAITER: Duration = Duration::from_millis(3);
 /// How often one call starts again, as its row or its ticket has gone, before it gives up.
@@ -61,7 +59,7 @@ pub(crate) struct RowLease {
 enum Granted {
     Exclusive {
         holding: Arc<Holding>,
-        _announcer: Option<AbortOnDropHandle<()>>,
+        _announcement: Option<Arc<Announcement>>,
     },
     Shared(Token),
 }
@@ -184,16 +182,10 @@ impl RowLease {
             return Ok(None);
         }
         let holding = Arc::new(holding);
-        let announcer = rapid.then(|| {
-            let holding = holding.clone();
-            AbortOnDropHandle::new(tokio::spawn(async move {
-                sleep(NOTICE_DELAY).await;
-                holding.announce().await;
-            }))
-        });
+        let announcement = rapid.then(|| self.shared.announcer.put_off(holding.clone()));
         self.granted = Some(Granted::Exclusive {
             holding,
-            _announcer: announcer,
+            _announcement: announcement,
         });
         Ok(Some(self.answer()))
     }

@@ -30,6 +30,7 @@
 //! A lock lives in its connection. If that is reset or killed, the lock is free before its holder
 //! knows, and only the token protects the data.
 
+mod announcer;
 mod attempt;
 mod epoch;
 mod existing_table;

@@ -13,6 +13,7 @@ use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
+use crate::announcer::Announcer;
 use crate::epoch::Epochs;
 use crate::existing_table::ExistingTable;
 use crate::lease::RowLease;
@@ -38,6 +39,7 @@ pub(crate) struct Shared {
     pub(crate) ledger: Ledger,
     pub(crate) epochs: Batcher<Epochs>,
     pub(crate) sweeper: Sweeper,
+    pub(crate) announcer: Announcer,
     /// The commits that go on after their guards are released.
     pub(crate) commits: TaskTracker,
     last_grant: Mutex<Option<Instant>>,
@@ -111,6 +113,7 @@ impl MySqlPessimistic {
         Ok(Self(Arc::new(Shared {
             ledger: Ledger::new(store.clone(), side.queue),
             epochs: Batcher::new(Epochs(store.clone()), 1, 256),
+            announcer: Announcer::default(),
             commits: TaskTracker::new(),
             last_grant: Mutex::default(),
             store,
@@ -206,6 +209,7 @@ impl Backend for MySqlPessimistic {
     }
 
     async fn close(&self) {
+        self.0.announcer.close();
         self.0.commits.close();
         self.0.commits.wait().await;
         self.0.sweeper.finish().await;
