@@ -2,6 +2,9 @@
 //!
 //! An owner that has had to wait hangs a bell: a named lock, on one connection that the whole
 //! process shares. The waiter behind it blocks on that lock, and the owner rings by letting it go.
+//! It rings as it sends its `DELETE`, so the waiter reads the queue during that commit, and then
+//! waits for the commit at the owner's row.
+//!
 //! Bells carry no safety. Without one, or without a connection to listen on, a waiter polls.
 
 use std::collections::HashSet;
@@ -13,7 +16,7 @@ use fencelock_core::backend::async_trait;
 use fencelock_core::support::{BatchRunner, Batcher};
 use fencelock_mysql_common::ledger::{OwnerId, Place, read_queue};
 use fencelock_mysql_common::pool::Connection;
-use fencelock_mysql_common::sql::list;
+use fencelock_mysql_common::sql::{FOR_SHARE, Hex, list};
 use fencelock_mysql_common::store::Store;
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, Semaphore};
@@ -79,20 +82,23 @@ async fn listen(store: &Store, name: &str, ahead: OwnerId) -> Result<Option<Hear
         return Ok(None);
     };
     let (bell, queue) = (bell(ahead), read_queue(LEASES, [name]));
+    // A locking read waits for a `DELETE` that is under way, and misses the row only if that commits.
     let script = format!(
         "SELECT IS_USED_LOCK({bell}) AS hung, GET_LOCK({bell}, 1) AS rung, RELEASE_LOCK({bell}) AS done;
-         {queue}"
+         {queue};
+         SELECT 1 FROM {LEASES} WHERE name = {} AND owner = {} {FOR_SHARE}",
+        Hex(name.as_bytes()),
+        Hex(&ahead),
     );
     let replies = connection.run(script).await?;
-    let heard = Heard {
-        bell: replies.get(0)?.row()?.get::<Option<u64>>(0)?.is_some(),
-        queue: store
-            .queues(replies.last()?)?
-            .remove(name.as_bytes())
-            .unwrap_or_default(),
-    };
+    let bell = replies.get(0)?.row()?.get::<Option<u64>>(0)?.is_some();
+    let mut queues = store.queues(replies.get(1)?)?;
+    let mut queue = queues.remove(name.as_bytes()).unwrap_or_default();
+    if replies.get(2)?.rows.is_empty() {
+        queue.retain(|place| place.owner != ahead);
+    }
     connection.hand_back();
-    Ok(Some(heard))
+    Ok(Some(Heard { bell, queue }))
 }
 
 /// An owner's bell. Dropping it rings it.

@@ -118,10 +118,8 @@ impl Lease for RowLease {
     }
 
     async fn release(&mut self) -> Result<bool> {
-        self.ahead = None;
-        let held = self.ticket.release(&self.shared.ledger).await?;
-        self.bell = None;
-        Ok(held)
+        (self.ahead, self.bell) = (None, None);
+        self.ticket.release(&self.shared.ledger).await
     }
 
     async fn hand_over(&mut self, next: &mut dyn Lease) -> Result<(bool, Option<Attempt>)> {
@@ -129,8 +127,8 @@ impl Lease for RowLease {
             return Ok((self.release().await?, None));
         };
         let call = self.ticket.hand_over(&mut next.ticket);
-        let answer = self.shared.ledger.call(call).await?;
         self.bell = None;
+        let answer = self.shared.ledger.call(call).await?;
         if !answer.changed {
             return Ok((self.release().await?, None));
         }

@@ -1,6 +1,7 @@
 //! mysql-unique.
 
 mod blocks;
+mod doorbell;
 mod format;
 mod mutants;
 mod protocol;
@@ -48,7 +49,8 @@ pub(crate) fn target(db: &Arc<Shared>) -> Target {
         }
     });
     let env = db.env(&FLAVOUR);
-    let target = protocol::add(format::add(blocks::add(target, &env), &env), &env);
+    let target = doorbell::add(blocks::add(target, &env), &env);
+    let target = protocol::add(format::add(target, &env), &env);
     crate::deployments(mutants::add(target, db), db, &FLAVOUR).skip(
         "a_multi_primary_cluster_is_refused",
         "only row locks are refused there; the settings check warns",
