@@ -127,6 +127,12 @@ impl<R: BatchRunner> Lane<R> {
                     let _ = sender.send(Err(error.clone()));
                 }),
             }
+            // A caller that calls again at once would otherwise just miss the next batch. After
+            // tokio's own `yield_now` no other worker could take this task over, so a caller that
+            // went on to block its thread would keep the lane from everybody's renewals.
+            if !shared.state.lock().pending.is_empty() {
+                futures_lite::future::yield_now().await;
+            }
         }
     }
 }

@@ -58,6 +58,17 @@ async fn lanes_bound_the_batches_in_flight_and_a_dropped_call_is_not_sent() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_caller_that_calls_again_at_once_joins_those_who_waited() {
+    let batcher = Batcher::new(Doubler::default(), 1, 8);
+    let again = batcher.clone();
+    let again = tokio::spawn(async move { again.call(again.call(1).await?).await });
+    sleep(ms(5)).await;
+    assert_eq!(batcher.call(3).await.unwrap(), 6);
+    assert_eq!(again.await.unwrap().unwrap(), 4);
+    assert_eq!(*batcher.runner().0.lock().unwrap(), [vec![1], vec![3, 2]]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_failed_or_silent_batch_fails_its_callers_and_frees_its_lane() {
     let batcher = Batcher::new(Doubler::default(), 1, 8);
     for (bad, cause) in [(0, ErrorKind::Other), (99, ErrorKind::Unreachable)] {
