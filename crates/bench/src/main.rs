@@ -45,7 +45,7 @@ struct Args {
     /// Only the rows that have a target, in 3 rounds of half the length, and a hundredth of the scale
     #[arg(long)]
     quick: bool,
-    /// Rounds per row [default: 9 with a target, else 3]
+    /// Rounds per row [default: 19 with a target, else 3]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: Option<u32>,
     /// One contender's turn in a round, in milliseconds [default: 200; 1500 where the p99 wait has a target]
@@ -93,7 +93,7 @@ impl Args {
         let (rounds, turn_ms) = match &targets[..] {
             [] => (3, 200),
             _ if targets.iter().any(|target| target.0 == Measure::TailWait) => (5, 1500),
-            _ => (9, 200),
+            _ => (19, 200),
         };
         let (rounds, turn_ms) = if self.quick {
             (3, turn_ms / 2)
