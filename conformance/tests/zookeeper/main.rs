@@ -6,6 +6,7 @@ mod checks;
 mod curator;
 mod ensemble;
 mod formats;
+mod front;
 #[path = "../mutants/mod.rs"]
 mod mutants;
 mod nodes;
@@ -87,6 +88,10 @@ fn main() -> ExitCode {
         CancelSafety: nodes::a_create_whose_reply_is_lost_is_found_again,
         Operators: nodes::a_holder_whose_node_is_deleted_is_told,
         NoStarvation: nodes::with_100_waiters_one_release_fires_one_watch,
+        Exclusion: front::a_new_name_a_name_taken_again_and_a_hand_over_need_no_listing,
+        Exclusion: front::an_owner_that_joined_since_the_last_release_keeps_the_next_take_out,
+        Exclusion: front::a_parent_made_again_and_counted_up_to_the_same_number_is_listed,
+        Exclusion: front::a_reader_that_left_from_behind_another_does_not_clear_the_way,
         Expiry: sessions::the_guard_reports_the_ttl_as_the_server_clamped_it,
         Guard: sessions::each_ttl_takes_a_session_up_to_the_limit,
         Guard: sessions::a_fixed_lease_ends_although_its_session_lives,

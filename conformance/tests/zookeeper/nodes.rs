@@ -18,7 +18,7 @@ use zookeeper_client::{Acls, Client, CreateMode, CreateOptions};
 use crate::checks::{fails_with, is_kept_out, take_free};
 use crate::site::{PATIENCE, Site, children, connect, granted, queue_reaches, wait_for};
 
-const PERSISTENT: CreateOptions = CreateMode::Persistent.with_acls(Acls::anyone_all());
+pub(crate) const PERSISTENT: CreateOptions = CreateMode::Persistent.with_acls(Acls::anyone_all());
 
 pub(crate) async fn each_name_is_one_node_under_a_root_that_is_created(site: Site) -> Result<()> {
     let names = [
@@ -194,7 +194,7 @@ pub(crate) async fn a_holder_whose_node_is_deleted_is_told(site: Site) -> Result
 }
 
 /// The sum of the server's counters whose names pass `test`.
-async fn counted(server: &Server, test: impl Fn(&str) -> bool) -> Result<u64> {
+pub(crate) async fn counted(server: &Server, test: impl Fn(&str) -> bool) -> Result<u64> {
     let counters = server.four_letter_word("mntr").await?;
     let counters = counters.lines().filter_map(|line| line.split_once('\t'));
     let wanted = counters.filter(|(name, _)| test(name));

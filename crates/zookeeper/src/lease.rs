@@ -9,14 +9,15 @@ use fencelock_core::backend::{Attempt, Grant, Lease, Request, async_trait};
 use fencelock_core::support::uptime;
 use fencelock_core::{Error, ErrorKind, Result, Token};
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, join};
+use futures_util::future::BoxFuture;
 use uuid::Uuid;
 use zookeeper_client::{Client, CreateMode, Error as ZkError, MultiWriteResult, MultiWriter};
 
 use crate::claims::{Claim, Room};
 use crate::error::{AtPath, found, may_have_happened, translate};
+use crate::front::Place;
 use crate::horizon::Moment;
-use crate::queue::{LAST_SEQUENCE, Obstacle, Queue, node_data, node_prefix};
+use crate::queue::{Entry, LAST_SEQUENCE, Obstacle, Queue, node_data, node_prefix};
 use crate::root;
 use crate::session::Session;
 use crate::sessions::{InUse, Sessions};
@@ -48,6 +49,15 @@ struct Watch {
 struct Node {
     path: String,
     czxid: i64,
+    /// Set once the node has been seen to be first in its queue.
+    front: Option<Place>,
+}
+
+impl Node {
+    fn new(path: String, czxid: i64) -> Self {
+        let front = None;
+        Self { path, czxid, front }
+    }
 }
 
 impl NodeLease {
@@ -121,31 +131,44 @@ impl NodeLease {
             self.recover(session, &client).await?;
         }
         if self.node.is_some() {
-            let sent = uptime();
-            let children = found(client.list_children(&self.claim.lock).await);
-            let children = children.at(&self.claim.lock)?;
-            session.read(sent);
-            return Ok(children.unwrap_or_default());
+            return self.list(session).await;
         }
-        if let Some(children) = self.create(session, &client).await? {
-            return Ok(children);
+        if !self.create(session, &client).await? {
+            self.create_with_container(session, &client).await?;
         }
-        // The server never removes a container that has had no child, so both come in one step.
-        let (lock, config) = (self.claim.lock.clone(), Arc::clone(&self.sessions.config));
-        let mut first = client.new_multi_writer();
-        let container = CreateMode::Container.with_acls(config.acls);
-        first.add_create(&lock, &[], &container).at(&lock)?;
-        first.add_set_data(&lock, &[], None).at(&lock)?;
-        match self.create_after(session, &client, first).await {
-            Ok(children) => {
-                self.removes_container = !self.sessions.containers.may_leave_one(uptime());
-                return Ok(children);
-            }
-            Err(ZkError::NodeExists) => {}
-            Err(ZkError::NoNode) => root::prepare(&client, &config).await?,
-            Err(cause) => return Err(translate(cause, &lock)),
+        let vacated = session.vacated.take(&self.claim.lock);
+        self.list_after_create(session, vacated).await
+    }
+
+    async fn list(&mut self, session: &Session) -> Result<Vec<String>> {
+        let (client, sent) = (session.client()?, uptime());
+        let children = found(client.list_children(&self.claim.lock).await);
+        let children = children.at(&self.claim.lock)?;
+        session.read(sent);
+        Ok(children.unwrap_or_default())
+    }
+
+    /// A node that is sure to be first stands for the whole queue, since those behind do not matter.
+    ///
+    /// Sending the listing right behind the create would save nothing: the driver leaves Nagle's
+    /// algorithm on, which holds the second request back until the first is answered.
+    async fn list_after_create(
+        &mut self,
+        session: &Session,
+        vacated: Option<Place>,
+    ) -> Result<Vec<String>> {
+        let Some(Node { path, czxid, .. }) = &self.node else {
+            return Ok(Vec::new());
+        };
+        let name = path.rsplit('/').next().unwrap_or_default();
+        let is_first = |&Entry { sequence, .. }: &Entry| {
+            let czxid = *czxid;
+            Place { sequence, czxid }.is_surely_first(vacated)
+        };
+        match Entry::parse(name.to_owned()) {
+            Ok(entry) if is_first(&entry) && !self.in_doubt => Ok(vec![entry.node]),
+            _ => self.list(session).await,
         }
-        Ok(Vec::new())
     }
 
     /// Looks for the node of an unanswered create.
@@ -153,54 +176,57 @@ impl NodeLease {
         if let Some(node) = session.find(&self.claim).await?.first() {
             let path = self.path_of(node);
             let stat = client.check_stat(&path).await.at(&path)?;
-            self.node = stat.map(|stat| Node {
-                path,
-                czxid: stat.czxid,
-            });
+            self.node = stat.map(|stat| Node::new(path, stat.czxid));
         }
         Ok(())
     }
 
-    /// Creates the node and lists the queue, in one round trip. `None` if the lock has no container.
-    async fn create(&mut self, session: &Session, client: &Client) -> Result<Option<Vec<String>>> {
+    /// Creates the node. False if the lock has no container.
+    async fn create(&mut self, session: &Session, client: &Client) -> Result<bool> {
         let (prefix, data) = (self.path_of(&self.claim.prefix), node_data(&self.request));
         let options = CreateMode::EphemeralSequential.with_acls(self.sessions.config.acls);
         let (doubted, sent) = (std::mem::replace(&mut self.in_doubt, true), uptime());
-        let (created, children) = join(
-            client.create(&prefix, &data, &options),
-            client.list_children(&self.claim.lock),
-        )
-        .await;
+        let created = client.create(&prefix, &data, &options).await;
         self.in_doubt = doubted || created.as_ref().is_err_and(may_have_happened);
         let Some((stat, sequence)) = found(created).at(&self.claim.lock)? else {
-            return Ok(None);
+            return Ok(false);
         };
         session.wrote(sent);
-        self.node = Some(Node {
-            path: format!("{prefix}{sequence}"),
-            czxid: stat.czxid,
-        });
-        Ok(Some(
-            (found(children).at(&self.claim.lock)?).unwrap_or_default(),
-        ))
+        self.node = Some(Node::new(format!("{prefix}{sequence}"), stat.czxid));
+        Ok(true)
     }
 
-    /// Creates the node at the end of a transaction and lists the queue, in one round trip.
+    /// The server never removes a container that has had no child, so both come in one step. It
+    /// leaves no node if the container has been made meanwhile, or the root had to be.
+    async fn create_with_container(&mut self, session: &Session, client: &Client) -> Result<()> {
+        let (lock, config) = (self.claim.lock.clone(), Arc::clone(&self.sessions.config));
+        let mut first = client.new_multi_writer();
+        let container = CreateMode::Container.with_acls(config.acls);
+        first.add_create(&lock, &[], &container).at(&lock)?;
+        first.add_set_data(&lock, &[], None).at(&lock)?;
+        match self.create_after(session, first).await {
+            Ok(()) => self.removes_container = !self.sessions.containers.may_leave_one(uptime()),
+            Err(ZkError::NodeExists) => {}
+            Err(ZkError::NoNode) => root::prepare(client, &config).await?,
+            Err(cause) => return Err(translate(cause, &lock)),
+        }
+        Ok(())
+    }
+
+    /// Creates the node at the end of a transaction.
     ///
     /// Before ZooKeeper 3.9 a create in a transaction returns no `czxid`. So the transaction must
     /// hold a `setData`, whose `mzxid` is the same number.
     async fn create_after(
         &mut self,
         session: &Session,
-        client: &Client,
         mut transaction: MultiWriter<'_>,
-    ) -> Result<Vec<String>, ZkError> {
+    ) -> Result<(), ZkError> {
         let (prefix, data) = (self.path_of(&self.claim.prefix), node_data(&self.request));
         let options = CreateMode::EphemeralSequential.with_acls(self.sessions.config.acls);
         transaction.add_create(&prefix, &data, &options)?;
         let (doubted, sent) = (std::mem::replace(&mut self.in_doubt, true), uptime());
-        let (results, children) =
-            join(transaction.commit(), client.list_children(&self.claim.lock)).await;
+        let results = transaction.commit().await;
         let mut results = results.map_err(ZkError::from).inspect_err(|cause| {
             self.in_doubt = doubted || may_have_happened(cause);
         })?;
@@ -210,9 +236,9 @@ impl NodeLease {
             _ => None,
         });
         if let (Some(czxid), Some(MultiWriteResult::Create { path, .. })) = (czxid, results.pop()) {
-            (self.node, self.in_doubt) = (Some(Node { path, czxid }), doubted);
+            (self.node, self.in_doubt) = (Some(Node::new(path, czxid)), doubted);
         }
-        Ok(found(children)?.unwrap_or_default())
+        Ok(())
     }
 
     /// Acts on a listing. `None` asks for another, because this one is out of date.
@@ -244,8 +270,12 @@ impl NodeLease {
             self.in_doubt = true;
             return self.release().await.map(|_| None);
         }
-        if queue.entries[index].sequence >= LAST_SEQUENCE {
+        let (sequence, czxid) = (queue.entries[index].sequence, node.czxid);
+        if sequence >= LAST_SEQUENCE {
             return self.renumber(session).await;
+        }
+        if let (0, Some(node)) = (index, &mut self.node) {
+            node.front = Some(Place { sequence, czxid });
         }
         match queue.obstacle(index) {
             None => self.grant(session, &node, start).await,
@@ -385,7 +415,7 @@ impl Lease for NodeLease {
         self.watch = None;
         let removed = match (self.live_session(), &self.node) {
             (Some(session), _) if self.in_doubt => session.remove(&self.claim).await?,
-            (Some(session), Some(Node { path, .. })) => {
+            (Some(session), Some(Node { path, front, .. })) => {
                 let (client, sent) = (session.client()?, uptime());
                 let deleted = client.delete(path, None);
                 if self.removes_container {
@@ -393,6 +423,9 @@ impl Lease for NodeLease {
                     drop(client.delete(&self.claim.lock, None));
                 }
                 let deleted = found(deleted.await).at(path)?;
+                if let Some(place) = deleted.and(*front) {
+                    session.vacated.note(&self.claim.lock, place);
+                }
                 deleted.map(|()| session.wrote(sent)).is_some()
             }
             _ => false,
@@ -414,18 +447,21 @@ impl Lease for NodeLease {
         if !Arc::ptr_eq(&session, &next.session().await?) {
             return Ok((self.release().await?, None));
         }
-        let (client, path) = (session.client()?, &node.path);
+        let (client, path, vacated) = (session.client()?, &node.path, node.front);
         let mut transaction = client.new_multi_writer();
         transaction.add_set_data(path, &[], None).at(path)?;
         transaction.add_delete(path, None).at(path)?;
-        let children = found(next.create_after(&session, &client, transaction).await).at(path)?;
-        let held = self.granted && children.is_some();
+        let committed = found(next.create_after(&session, transaction).await).at(path)?;
+        let held = self.granted && committed.is_some();
         next.removes_container = self.removes_container;
         self.forget();
-        let Some(children) = children else {
+        if committed.is_none() {
+            return Ok((held, None));
+        }
+        // The release is done. What fails from here on is left to the next lease's own `acquire`.
+        let Ok(children) = next.list_after_create(&session, vacated).await else {
             return Ok((held, None));
         };
-        // The release is done. What fails from here on is left to the next lease's own `acquire`.
         let attempt = next.decide(&session, children, start).await;
         Ok((held, attempt.unwrap_or_default()))
     }

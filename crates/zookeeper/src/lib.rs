@@ -16,7 +16,7 @@
 //!
 //! 1. A lock is the container node `/root/<name>`, and its children are the queue.
 //! 2. An owner creates the ephemeral sequential child `_c_<owner>-lock-<sequence>`, as Apache
-//!    Curator does, and lists the children in the same round trip.
+//!    Curator does. It lists the children, unless the node's number shows that it is first.
 //! 3. It holds the lock once no node ahead of it conflicts. Until then it watches the nearest one
 //!    that does. Its token is its node's `czxid`.
 //! 4. It releases by deleting its node. If it dies, the node goes with its session, whose timeout
@@ -31,6 +31,7 @@ mod claims;
 mod config;
 mod containers;
 mod error;
+mod front;
 mod horizon;
 mod lease;
 mod markers;

@@ -51,7 +51,7 @@ pub(crate) struct Entry {
 
 impl Entry {
     /// A kind of node that this release does not know counts as exclusive.
-    fn parse(node: String) -> Result<Self, String> {
+    pub(crate) fn parse(node: String) -> Result<Self, String> {
         let parts = node.rsplit_once("lock-");
         let parts = parts.and_then(|(head, tail)| Some((head, tail.parse::<i64>().ok()?)));
         let Some((head, sequence)) = parts else {

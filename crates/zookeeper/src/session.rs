@@ -17,6 +17,7 @@ use zookeeper_client::{Client, Connector, Error as ZkError, SessionState, StateW
 use crate::claims::{Claim, Claims};
 use crate::config::Config;
 use crate::error::{AtPath, found, read_only, session_ended, translate};
+use crate::front::Vacated;
 use crate::horizon::{Exchange, Horizon, Moment};
 use crate::root;
 
@@ -35,6 +36,7 @@ pub(crate) struct Session {
     /// Raised for every grant at once when the session ends.
     pub(crate) revocation: Revocation,
     pub(crate) claims: Claims,
+    pub(crate) vacated: Vacated,
     state: Mutex<State>,
     link: StateWatcher,
     orphaned: Notify,
@@ -84,6 +86,7 @@ impl Session {
             timeout,
             revocation: Revocation::default(),
             claims: Claims::new(),
+            vacated: Vacated::default(),
             link: client.state_watcher(),
             state: Mutex::new(State {
                 client: Some(Arc::new(client)),

@@ -1,0 +1,91 @@
+//! Grants without a listing, and what must not be taken for a clear way.
+
+use anyhow::{Result, ensure};
+use fencelock_zookeeper::Locks;
+
+use crate::checks::{is_kept_out, take_free};
+use crate::nodes::{PERSISTENT, counted};
+use crate::site::{Site, children, granted, wait_for};
+
+/// Enough for a lock's numbers to outgrow the transactions between two takes on a quiet server.
+const ROUNDS: usize = 20;
+
+/// A quiet server on which the parent of the lock `x` is never removed as an empty container.
+async fn quiet(site: Site) -> Result<Site> {
+    let site = site.apart(|server| server).await?;
+    site.raw()
+        .await?
+        .mkdir(&site.path("x"), &PERSISTENT)
+        .await?;
+    Ok(site)
+}
+
+async fn take_and_release(locks: &Locks, times: usize) -> Result<()> {
+    for _ in 0..times {
+        take_free(locks.mutex("x")).await?.release().await?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn a_new_name_a_name_taken_again_and_a_hand_over_need_no_listing(
+    site: Site,
+) -> Result<()> {
+    let site = quiet(site).await?;
+    let (locks, other) = (site.locks().await?, site.locks().await?);
+    take_and_release(&locks, ROUNDS).await?;
+    let counter = format!("zk_cnt_{}_read_per_namespace", &site.root[1..]);
+    let reads = async || counted(&site.server, |name| name == counter).await;
+    let before = reads().await?;
+
+    take_free(locks.mutex("new")).await?.release().await?;
+    let again = take_free(locks.mutex("x")).await?;
+    let waiter = wait_for(locks.mutex("x"));
+    tokio::task::yield_now().await;
+    again.release().await?;
+    granted(waiter).await?.release().await?;
+    ensure!(reads().await? == before);
+
+    take_and_release(&other, 1).await?;
+    ensure!(reads().await? == before + 1, "a listing is not counted");
+    Ok(())
+}
+
+pub(crate) async fn an_owner_that_joined_since_the_last_release_keeps_the_next_take_out(
+    site: Site,
+) -> Result<()> {
+    let site = quiet(site).await?;
+    let (locks, other) = (site.locks().await?, site.locks().await?);
+    take_and_release(&locks, ROUNDS).await?;
+    let _holder = take_free(other.mutex("x")).await?;
+    is_kept_out(&locks, "x").await?;
+    // The first try's node had the number before this one's, but it was not first.
+    is_kept_out(&locks, "x").await
+}
+
+pub(crate) async fn a_parent_made_again_and_counted_up_to_the_same_number_is_listed(
+    site: Site,
+) -> Result<()> {
+    let site = quiet(site).await?;
+    let (locks, other, raw) = (site.locks().await?, site.locks().await?, site.raw().await?);
+    let lock = site.path("x");
+    take_and_release(&locks, ROUNDS).await?;
+
+    raw.delete(&lock, None).await?;
+    raw.create(&lock, b"", &PERSISTENT).await?;
+    take_and_release(&other, ROUNDS - 1).await?;
+    let _holder = take_free(other.mutex("x")).await?;
+    let nodes = children(&raw, &lock).await?;
+    ensure!(nodes[0].ends_with(&format!("{:010}", ROUNDS - 1)));
+    is_kept_out(&locks, "x").await
+}
+
+pub(crate) async fn a_reader_that_left_from_behind_another_does_not_clear_the_way(
+    site: Site,
+) -> Result<()> {
+    let site = quiet(site).await?;
+    let (locks, other) = (site.locks().await?, site.locks().await?);
+    take_and_release(&locks, ROUNDS).await?;
+    let _reader = other.rwlock("x").read().await?;
+    locks.rwlock("x").read().await?.release().await?;
+    is_kept_out(&locks, "x").await
+}

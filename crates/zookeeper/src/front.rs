@@ -1,0 +1,86 @@
+//! When a new node is sure to be first in its queue, which saves the listing.
+//!
+//! A parent numbers its children in order, from 0. So a node is first if it has the number 0, or the
+//! number after that of a node which was first and is gone.
+//!
+//! The second needs both to have had the same parent, and not one that was removed and made again.
+//! A new parent reaches the number `n` only after `n` other children, each created by a transaction
+//! of its own. If fewer transactions than that lie between the two nodes, the parent is the same.
+
+use std::collections::HashMap;
+
+use parking_lot::Mutex;
+
+/// How many locks a session remembers. Past that it forgets them all, which only costs listings.
+const REMEMBERED: usize = 1024;
+
+/// Where a node stands in its parent's numbering and in the server's history.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Place {
+    pub(crate) sequence: i64,
+    pub(crate) czxid: i64,
+}
+
+impl Place {
+    /// `vacated` is a node of the same lock that was first and has been deleted.
+    pub(crate) fn is_surely_first(self, vacated: Option<Self>) -> bool {
+        let follows = |old: Self| {
+            self.sequence - 1 == old.sequence
+                && (1..=self.sequence).contains(&(self.czxid - old.czxid))
+        };
+        self.sequence == 0 || vacated.is_some_and(follows)
+    }
+}
+
+/// For each lock, the latest node that a session deleted from the front of its queue.
+#[derive(Default)]
+pub(crate) struct Vacated(Mutex<HashMap<String, Place>>);
+
+impl Vacated {
+    pub(crate) fn note(&self, lock: &str, place: Place) {
+        let mut places = self.0.lock();
+        if places.len() >= REMEMBERED {
+            places.clear();
+        }
+        places.insert(lock.to_owned(), place);
+    }
+
+    pub(crate) fn take(&self, lock: &str) -> Option<Place> {
+        self.0.lock().remove(lock)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn place(sequence: i64, czxid: i64) -> Place {
+        Place { sequence, czxid }
+    }
+
+    #[test]
+    fn only_the_next_number_after_few_transactions_is_surely_first() {
+        let vacated = Some(place(9, 100));
+        for (new, is_first) in [
+            (place(0, 5000), true),
+            (place(10, 101), true),
+            (place(10, 110), true),
+            (place(10, 111), false),
+            (place(10, 100), false),
+            (place(10, (1 << 32) + 101), false),
+            (place(11, 103), false),
+            (place(9, 103), false),
+        ] {
+            assert_eq!(new.is_surely_first(vacated), is_first, "{new:?}");
+        }
+        assert!(!place(1, 101).is_surely_first(None));
+    }
+
+    #[test]
+    fn a_session_remembers_a_bounded_number_of_locks() {
+        let vacated = Vacated::default();
+        (0..5000).for_each(|lock| vacated.note(&lock.to_string(), place(lock, 1)));
+        assert!(vacated.0.lock().len() <= REMEMBERED);
+        assert_eq!(vacated.take("4999").unwrap().sequence, 4999);
+    }
+}
