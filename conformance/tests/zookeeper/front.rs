@@ -10,14 +10,16 @@ use crate::site::{Site, children, granted, wait_for};
 /// Enough for a lock's numbers to outgrow the transactions between two takes on a quiet server.
 const ROUNDS: usize = 20;
 
-/// A quiet server on which the parent of the lock `x` is never removed as an empty container.
-async fn quiet(site: Site) -> Result<Site> {
+/// A quiet server, a client that takes `x` without a listing by now, and one that has not used it.
+/// The parent of `x` is persistent, so that it is never removed as an empty container.
+async fn warmed_up(site: Site) -> Result<(Site, Locks, Locks)> {
     let site = site.apart(|server| server).await?;
-    site.raw()
-        .await?
-        .mkdir(&site.path("x"), &PERSISTENT)
-        .await?;
-    Ok(site)
+    let raw = site.raw().await?;
+    raw.mkdir(&site.path("x"), &PERSISTENT).await?;
+    drop(raw);
+    let (locks, other) = (site.locks().await?, site.locks().await?);
+    take_and_release(&locks, ROUNDS).await?;
+    Ok((site, locks, other))
 }
 
 async fn take_and_release(locks: &Locks, times: usize) -> Result<()> {
@@ -30,9 +32,7 @@ async fn take_and_release(locks: &Locks, times: usize) -> Result<()> {
 pub(crate) async fn a_new_name_a_name_taken_again_and_a_hand_over_need_no_listing(
     site: Site,
 ) -> Result<()> {
-    let site = quiet(site).await?;
-    let (locks, other) = (site.locks().await?, site.locks().await?);
-    take_and_release(&locks, ROUNDS).await?;
+    let (site, locks, other) = warmed_up(site).await?;
     let counter = format!("zk_cnt_{}_read_per_namespace", &site.root[1..]);
     let reads = async || counted(&site.server, |name| name == counter).await;
     let before = reads().await?;
@@ -53,9 +53,7 @@ pub(crate) async fn a_new_name_a_name_taken_again_and_a_hand_over_need_no_listin
 pub(crate) async fn an_owner_that_joined_since_the_last_release_keeps_the_next_take_out(
     site: Site,
 ) -> Result<()> {
-    let site = quiet(site).await?;
-    let (locks, other) = (site.locks().await?, site.locks().await?);
-    take_and_release(&locks, ROUNDS).await?;
+    let (_site, locks, other) = warmed_up(site).await?;
     let _holder = take_free(other.mutex("x")).await?;
     is_kept_out(&locks, "x").await?;
     // The first try's node had the number before this one's, but it was not first.
@@ -65,10 +63,8 @@ pub(crate) async fn an_owner_that_joined_since_the_last_release_keeps_the_next_t
 pub(crate) async fn a_parent_made_again_and_counted_up_to_the_same_number_is_listed(
     site: Site,
 ) -> Result<()> {
-    let site = quiet(site).await?;
-    let (locks, other, raw) = (site.locks().await?, site.locks().await?, site.raw().await?);
-    let lock = site.path("x");
-    take_and_release(&locks, ROUNDS).await?;
+    let (site, locks, other) = warmed_up(site).await?;
+    let (raw, lock) = (site.raw().await?, site.path("x"));
 
     raw.delete(&lock, None).await?;
     raw.create(&lock, b"", &PERSISTENT).await?;
@@ -82,9 +78,7 @@ pub(crate) async fn a_parent_made_again_and_counted_up_to_the_same_number_is_lis
 pub(crate) async fn a_reader_that_left_from_behind_another_does_not_clear_the_way(
     site: Site,
 ) -> Result<()> {
-    let site = quiet(site).await?;
-    let (locks, other) = (site.locks().await?, site.locks().await?);
-    take_and_release(&locks, ROUNDS).await?;
+    let (_site, locks, other) = warmed_up(site).await?;
     let _reader = other.rwlock("x").read().await?;
     locks.rwlock("x").read().await?.release().await?;
     is_kept_out(&locks, "x").await

@@ -157,18 +157,17 @@ impl NodeLease {
         session: &Session,
         vacated: Option<Place>,
     ) -> Result<Vec<String>> {
-        let Some(Node { path, czxid, .. }) = &self.node else {
+        let Some(node) = &self.node else {
             return Ok(Vec::new());
         };
-        let name = path.rsplit('/').next().unwrap_or_default();
-        let is_first = |&Entry { sequence, .. }: &Entry| {
-            let czxid = *czxid;
-            Place { sequence, czxid }.is_surely_first(vacated)
-        };
-        match Entry::parse(name.to_owned()) {
-            Ok(entry) if is_first(&entry) && !self.in_doubt => Ok(vec![entry.node]),
-            _ => self.list(session).await,
+        let name = node.path.rsplit('/').next().unwrap_or_default();
+        if let Ok(entry) = Entry::parse(name.to_owned()) {
+            let (sequence, czxid) = (entry.sequence, node.czxid);
+            if !self.in_doubt && (Place { sequence, czxid }).is_surely_first(vacated) {
+                return Ok(vec![entry.node]);
+            }
         }
+        self.list(session).await
     }
 
     /// Looks for the node of an unanswered create.
