@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::backend::{Attempt, Request};
 use crate::claim::{Answer, Claim};
@@ -16,6 +16,9 @@ use crate::{Error, ErrorKind, Result};
 
 /// A waiter with a long ttl still notices a dead link this soon.
 const SLOWEST_HEARTBEAT: Duration = Duration::from_secs(10);
+
+/// How often a waiter looks whether the server's pause is over, which costs no request.
+const PAUSE_POLL: Duration = Duration::from_millis(500);
 
 /// Takes one name. `None` refuses a request that does not wait.
 pub(crate) async fn acquire(
@@ -81,6 +84,19 @@ pub(crate) async fn acquire(
                 if let Some(turn) = &claim.turn {
                     turn.asking();
                 }
+                outage = Outage::new();
+                continue;
+            }
+            Err(error) if error.kind() == ErrorKind::Recovering => {
+                every_call_answered = false;
+                if let Some(turn) = &claim.turn {
+                    turn.failed(&error);
+                }
+                if !waits && !error.is_brief_pause() {
+                    return Err(error);
+                }
+                let left = error.time_left().unwrap_or(Duration::MAX);
+                sleep(left.clamp(PAUSE_POLL / 50, PAUSE_POLL)).await;
                 outage = Outage::new();
                 continue;
             }

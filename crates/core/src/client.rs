@@ -6,10 +6,11 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use crate::backend::Backend;
+use crate::backend::{Backend, Epoch};
 use crate::clock::Stopwatch;
 use crate::error::timed;
 use crate::limits::{CALL_TIMEOUT, PATIENCE};
+use crate::markers::Markers;
 use crate::queue::Queues;
 use crate::retry::Outage;
 use crate::schedule::Schedule;
@@ -20,6 +21,7 @@ pub(crate) struct Client {
     pub(crate) clock: Stopwatch,
     pub(crate) queues: Arc<Queues>,
     pub(crate) schedule: Arc<Schedule>,
+    pub(crate) markers: Markers,
     pub(crate) default_label: Arc<str>,
     pub(crate) closing: CancellationToken,
     pub(crate) closed: CancellationToken,
@@ -36,6 +38,7 @@ impl Client {
             clock,
             queues: Arc::default(),
             schedule: Arc::new(Schedule::new(clock)),
+            markers: Markers::default(),
             default_label: format!("{}:{}", host.to_string_lossy(), std::process::id()).into(),
             closing: CancellationToken::new(),
             closed: CancellationToken::new(),
@@ -51,6 +54,11 @@ impl Client {
             return Err(Error::closed());
         }
         Ok(token)
+    }
+
+    /// The epoch of the server that has `name`, as it was last read.
+    pub(crate) fn known_epoch(&self, name: &str) -> Option<Epoch> {
+        self.backend.recovery(name)?.known()
     }
 
     /// Makes a call that is safe to repeat, with a timeout and retries.

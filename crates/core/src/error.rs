@@ -4,6 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::limits::FIRST_PAUSE;
+
 /// The result of a call to a lock.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -17,6 +19,7 @@ struct Details {
     message: Cow<'static, str>,
     name: Option<Box<str>>,
     source: Option<Arc<dyn StdError + Send + Sync>>,
+    time_left: Option<Duration>,
 }
 
 /// The kinds of [`Error`]. "Held by another" is none of them: a `try_` call returns `Ok(None)`.
@@ -33,6 +36,9 @@ pub enum ErrorKind {
     OutOfConnections,
     /// The server is a replica, or otherwise refuses writes.
     ReadOnly,
+    /// The server may have lost locks, and grants none until their holders have come back or have
+    /// stopped. [`Error::time_left`] says for how long. A call that waits rides this out.
+    Recovering,
     /// The handle's cap on local waiters is reached.
     TooManyWaiters,
     /// [`Locks::close`](crate::Locks::close) was called.
@@ -60,13 +66,13 @@ pub enum ErrorKind {
 
 impl ErrorKind {
     /// Whether the cause can pass by itself, as in a restart or a failover:
-    /// [`Unreachable`](Self::Unreachable), [`OutOfConnections`](Self::OutOfConnections) and
-    /// [`ReadOnly`](Self::ReadOnly). A call to a lock has been retried for a while by then; a call
-    /// to a fenced store has not.
+    /// [`Unreachable`](Self::Unreachable), [`OutOfConnections`](Self::OutOfConnections),
+    /// [`ReadOnly`](Self::ReadOnly) and [`Recovering`](Self::Recovering). A call to a lock has been
+    /// retried for a while by then, unless it is the last; a call to a fenced store has not.
     pub fn is_transient(self) -> bool {
         matches!(
             self,
-            Self::Unreachable | Self::OutOfConnections | Self::ReadOnly
+            Self::Unreachable | Self::OutOfConnections | Self::ReadOnly | Self::Recovering
         )
     }
 }
@@ -79,6 +85,7 @@ impl Error {
             message: message.into(),
             name: None,
             source: None,
+            time_left: None,
         }))
     }
 
@@ -97,6 +104,11 @@ impl Error {
     /// The lock that it happened to, if it happened to one.
     pub fn name(&self) -> Option<&str> {
         self.0.name.as_deref()
+    }
+
+    /// For [`Recovering`](ErrorKind::Recovering): how long the server still grants nothing.
+    pub fn time_left(&self) -> Option<Duration> {
+        self.0.time_left
     }
 
     /// Says which lock it happened to. The core does so for every error of a backend's.
@@ -124,6 +136,17 @@ impl Error {
         )
     }
 
+    pub(crate) fn recovering(left: Duration) -> Self {
+        let mut error = Self::new(ErrorKind::Recovering, describe_pause(left));
+        error.0.time_left = Some(left);
+        error
+    }
+
+    /// Whether this is a pause so short that even a try sits it out.
+    pub(crate) fn is_brief_pause(&self) -> bool {
+        self.time_left().is_some_and(|left| left <= FIRST_PAUSE)
+    }
+
     pub(crate) fn silence(waited: Duration) -> Self {
         Self::new(
             ErrorKind::Unreachable,
@@ -147,6 +170,14 @@ impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
         self.0.source.as_deref().map(|source| source as _)
     }
+}
+
+pub(crate) fn describe_pause(left: Duration) -> String {
+    format!(
+        "the server may have lost locks, so it grants none for another {:.1} s while their holders \
+         take them back; try again then",
+        left.as_secs_f64()
+    )
 }
 
 /// Turns a server's silence into an error.

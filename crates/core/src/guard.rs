@@ -58,9 +58,14 @@ impl Guard {
         self.held.is_held()
     }
 
-    /// How long the lock stays held if no further renewal is confirmed.
+    /// How long the lock stays held if the server is not heard from again. See [`Held::time_left`].
     pub fn time_left(&self) -> Duration {
         self.held.time_left()
+    }
+
+    /// How long the lease lasts unless it is renewed or extended. See [`Held::lease_left`].
+    pub fn lease_left(&self) -> Duration {
+        self.held.lease_left()
     }
 
     /// Resolves when the lock is lost, to an error that names the cause. It is cancel safe.
@@ -68,10 +73,10 @@ impl Guard {
         self.held.lost().await
     }
 
-    /// Asks for the lease to last `ttl` from now, and gives the [time left](Self::time_left).
+    /// Asks for the lease to last `ttl` from now, and gives [how long it lasts](Self::lease_left).
     ///
-    /// Check that time: it is never shortened, but a longest hold caps it, and ZooKeeper grants no
-    /// more than the ttl that the lock was taken with.
+    /// Check that time: it is never shortened, but a longest hold caps it, and ZooKeeper grants a
+    /// lock that renews itself no more than its ttl at a time.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -95,7 +100,7 @@ impl Guard {
         check_span("ttl", ttl, &TTL)?;
         let renewals = self.held.0.iter().map(|hold| renewal::extend(hold, ttl));
         try_join_all(renewals).await?;
-        self.held.check()
+        self.held.least(Hold::lasts_for)
     }
 
     /// Releases the lock, and waits for the server to confirm it.

@@ -55,9 +55,16 @@ impl Held {
         self.0.iter().all(|hold| hold.is_held())
     }
 
-    /// How long [`is_held`](Self::is_held) stays true if no further renewal is confirmed.
+    /// How long [`is_held`](Self::is_held) stays true if the server is not heard from again. On a
+    /// real server that is at most 30 s, whatever the ttl.
     pub fn time_left(&self) -> Duration {
         self.check().unwrap_or_default()
+    }
+
+    /// How long the lease lasts unless it is renewed or extended, given a server that can be
+    /// reached. It says when a fixed lease needs extending.
+    pub fn lease_left(&self) -> Duration {
+        self.least(Hold::lasts_for).unwrap_or_default()
     }
 
     /// Resolves once [`is_held`](Self::is_held) is false, to an error that names the cause.
@@ -85,10 +92,12 @@ impl Held {
 
     /// The time left, or the cause of the loss.
     pub(crate) fn check(&self) -> Result<Duration> {
+        self.least(Hold::time_left)
+    }
+
+    pub(crate) fn least(&self, time: impl Fn(&Hold) -> Result<Duration>) -> Result<Duration> {
         let mut holds = self.0.iter();
-        holds.try_fold(Duration::MAX, |least, hold| {
-            Ok(hold.time_left()?.min(least))
-        })
+        holds.try_fold(Duration::MAX, |least, hold| Ok(time(hold)?.min(least)))
     }
 }
 

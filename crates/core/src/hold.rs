@@ -9,13 +9,14 @@ use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use crate::backend::Grant;
+use crate::backend::{Dependant, Epoch, Grant};
 use crate::claim::Claim;
 use crate::client::Client;
 use crate::clock::{LONGEST_SLEEP, Moment};
 use crate::finish::Finish;
 use crate::handles::Options;
-use crate::limits::drift_allowance;
+use crate::limits::{TTL, drift_allowance};
+use crate::reclaim::{self, Confirmation};
 use crate::schedule::Appointment;
 use crate::telemetry::{self, Group};
 use crate::{Error, ErrorKind, Mode, Result, Token};
@@ -27,8 +28,8 @@ pub(crate) struct Hold {
     pub(crate) client: Arc<Client>,
     pub(crate) runtime: Handle,
     pub(crate) group: Group,
-    /// The ttl that renewals ask for; `None` for a fixed lease.
-    pub(crate) renew_for: Option<Duration>,
+    /// The ttl that the handle asked for.
+    asked_ttl: Duration,
     /// Empty once the release has begun.
     pub(crate) claim: tokio::sync::Mutex<Option<Claim>>,
     granted_at: Moment,
@@ -43,6 +44,10 @@ struct State {
     ttl: Duration,
     /// The server grants to nobody else before this.
     expiry: Moment,
+    /// Where a fixed lease ends. Until then it is renewed if the server grants less at a time.
+    fixed_end: Option<Moment>,
+    /// What the lease was last confirmed under, on a server that can forget.
+    epoch: Option<Epoch>,
     end: Option<End>,
     appointment: Option<Appointment>,
     renewal_failure: Option<Error>,
@@ -100,7 +105,7 @@ impl Hold {
             attachment: grant.attachment,
             runtime: claim.runtime.clone(),
             group: options.group.clone(),
-            renew_for: options.renews.then_some(options.ttl),
+            asked_ttl: options.ttl,
             claim: tokio::sync::Mutex::new(None),
             granted_at: now,
             cap: options
@@ -109,6 +114,8 @@ impl Hold {
             state: Mutex::new(State {
                 ttl: grant.ttl,
                 expiry: sent.saturating_add(grant.ttl),
+                fixed_end: (!options.renews).then(|| sent + options.ttl.max(grant.ttl)),
+                epoch: grant.epoch.clone(),
                 end: None,
                 appointment: None,
                 renewal_failure: None,
@@ -133,12 +140,23 @@ impl Hold {
         if let Some(revocation) = grant.revocation {
             revocation.watch(&hold);
         }
+        if let Some(epoch) = grant.epoch {
+            epoch.watch(hold.clone());
+        }
         hold
     }
 
-    fn deadline(&self, state: &State) -> Moment {
-        let by_lease = state.expiry.saturating_sub(drift_allowance(state.ttl));
-        by_lease.min(self.cap)
+    /// When the lease ends unless it is renewed, and what loss that is.
+    fn deadline(&self, state: &State) -> (Moment, Loss) {
+        let allowance = drift_allowance(state.ttl);
+        let (end, loss) = match state.fixed_end {
+            Some(end) if end <= state.expiry => (end, Loss::FixedLeaseOver),
+            _ => (state.expiry, Loss::Unconfirmed),
+        };
+        match end.saturating_sub(allowance) {
+            deadline if deadline < self.cap => (deadline, loss),
+            _ => (self.cap, Loss::LongestHoldOver),
+        }
     }
 
     /// The time left, or how the hold ended.
@@ -146,12 +164,15 @@ impl Hold {
         if let Some(end) = state.end {
             return Err(end);
         }
-        let deadline = self.deadline(state);
+        let (deadline, loss) = self.deadline(state);
+        let trusted_for = state
+            .epoch
+            .as_ref()
+            .map_or(Duration::MAX, Epoch::trusted_for);
         match deadline.saturating_sub(self.client.clock.now()) {
-            Duration::ZERO if deadline == self.cap => Err(End::Lost(Loss::LongestHoldOver)),
-            Duration::ZERO if self.renew_for.is_none() => Err(End::Lost(Loss::FixedLeaseOver)),
-            Duration::ZERO => Err(End::Lost(Loss::Unconfirmed)),
-            left => Ok(left),
+            Duration::ZERO => Err(End::Lost(loss)),
+            _ if trusted_for.is_zero() => Err(End::Lost(Loss::Unconfirmed)),
+            left => Ok(left.min(trusted_for)),
         }
     }
 
@@ -177,6 +198,16 @@ impl Hold {
         self.standing(&state).map_err(|end| self.error(&state, end))
     }
 
+    /// The same, for as long as the server is seen to have forgotten nothing.
+    pub(crate) fn lasts_for(&self) -> Result<Duration> {
+        let state = self.state.lock();
+        self.standing(&state)
+            .map_err(|end| self.error(&state, end))?;
+        let end = state.fixed_end.unwrap_or(state.expiry);
+        let end = end.saturating_sub(drift_allowance(state.ttl)).min(self.cap);
+        Ok(end.saturating_sub(self.client.clock.now()))
+    }
+
     pub(crate) fn ttl(&self) -> Duration {
         self.state.lock().ttl
     }
@@ -199,30 +230,72 @@ impl Hold {
         }
     }
 
-    /// Books the next renewal or, if there is to be none, the deadline.
+    pub(crate) fn epoch(&self) -> Option<Epoch> {
+        self.state.lock().epoch.clone()
+    }
+
+    /// When the lease must be renewed, unless it ends without that.
+    fn renewal_at(&self, state: &State) -> Option<Moment> {
+        if state.epoch.as_ref().is_some_and(Epoch::is_superseded) {
+            return Some(Moment::ZERO);
+        }
+        let renews = self.deadline(state).1 == Loss::Unconfirmed;
+        renews.then(|| state.expiry.saturating_sub(state.ttl - state.ttl / 3))
+    }
+
+    /// The ttl to renew the lease for, if that is due. Otherwise it books the next look.
+    pub(crate) fn due_renewal(self: &Arc<Self>) -> Option<Duration> {
+        let mut state = self.state.lock();
+        let now = self.client.clock.now();
+        if self.renewal_at(&state).is_none_or(|at| at > now) {
+            self.book(&mut state);
+            return None;
+        }
+        let rest = state.fixed_end.map(|end| end.saturating_sub(now));
+        Some(rest.map_or(self.asked_ttl, |rest| rest.max(*TTL.start())))
+    }
+
+    /// Books the next renewal or the deadline, whichever comes first.
     fn book(self: &Arc<Self>, state: &mut State) {
         if state.end.is_some() {
             return;
         }
-        let deadline = self.deadline(state);
-        let due = if self.renew_for.is_some() && deadline < self.cap {
-            state.expiry.saturating_sub(state.ttl - state.ttl / 3)
-        } else {
-            deadline
-        };
+        let deadline = self.client.clock.now() + self.standing(state).unwrap_or_default();
+        let due = self
+            .renewal_at(state)
+            .map_or(deadline, |at| at.min(deadline));
         let earlier = state.appointment.take();
         state.appointment = Some(self.client.schedule.book(due, self, earlier));
     }
 
-    /// Moves the deadline on, unless it has passed.
-    pub(crate) fn renewed(self: &Arc<Self>, sent: Moment, ttl: Duration) -> Result<()> {
+    /// Moves the deadline on, unless it has passed. `extension` is the ttl that the user asked for.
+    pub(crate) fn renewed(
+        self: &Arc<Self>,
+        Confirmation { sent, ttl, epoch }: Confirmation,
+        extension: Option<Duration>,
+    ) -> Result<()> {
         let mut state = self.state.lock();
         self.standing(&state)
             .map_err(|end| self.error(&state, end))?;
-        state.ttl = ttl;
         state.expiry = sent.saturating_add(ttl);
+        // The last stretch of a fixed lease may be short, which is not its ttl.
+        let is_last_stretch = state.fixed_end.is_some_and(|end| end <= state.expiry);
+        if extension.is_some() || !is_last_stretch {
+            state.ttl = ttl;
+        }
+        if let Some((end, extension)) = state.fixed_end.as_mut().zip(extension) {
+            *end = (*end).max(sent + extension.max(ttl));
+        }
+        if epoch.is_some() {
+            state.epoch.clone_from(&epoch);
+        }
         state.renewal_failure = None;
         self.book(&mut state);
+        drop(state);
+        if let Some(epoch) = epoch {
+            telemetry::reclaimed(self);
+            epoch.watch(self.clone());
+        }
         Ok(())
     }
 
@@ -271,6 +344,14 @@ impl Hold {
         });
     }
 
+    async fn was_forgotten(&self) -> bool {
+        let Some(epoch) = self.epoch() else {
+            return false;
+        };
+        let forgotten = reclaim::was_forgotten(&self.client, &self.name, &epoch);
+        forgotten.await.unwrap_or(false)
+    }
+
     async fn abandon(self: Arc<Self>) {
         drop(self.claim.lock().await.take());
     }
@@ -293,6 +374,7 @@ impl Hold {
             }
             match claim.release().await {
                 Ok(true) => Ok(()),
+                Ok(false) if hold.was_forgotten().await => Ok(()),
                 Ok(false) => {
                     telemetry::loss_noticed(&hold, Loss::TakenAway, None);
                     Err(hold.error(&hold.state.lock(), End::Lost(Loss::TakenAway)))
@@ -300,5 +382,15 @@ impl Hold {
                 Err(error) => Err(error.with_name(&hold.name)),
             }
         })
+    }
+}
+
+impl Dependant for Hold {
+    fn is_live(&self) -> bool {
+        self.is_held()
+    }
+
+    fn superseded(self: Arc<Self>) {
+        self.book(&mut self.state.lock());
     }
 }

@@ -18,6 +18,17 @@ pub(crate) const LONG_SPAN: RangeInclusive<Duration> =
     Duration::from_millis(100)..=DAY.saturating_mul(3660);
 pub(crate) const DEFAULT_TTL: Duration = Duration::from_secs(30);
 
+/// The longest that a holder trusts its lock after it last saw that the server had forgotten
+/// nothing, whatever its ttl. It is what bounds the pause after a loss.
+pub const HORIZON: Duration = Duration::from_secs(30);
+/// How long a server that may have forgotten grants nothing. The margin is for an old primary that
+/// still passed for the current one.
+pub(crate) const FULL_PAUSE: Duration = HORIZON.saturating_add(Duration::from_secs(2));
+/// The same for an empty server: time for the holders of a server that lost everything to say so.
+pub(crate) const FIRST_PAUSE: Duration = Duration::from_millis(2500);
+/// The same for a durable server that restarted, whose disk may be an older copy.
+pub(crate) const RESTART_PAUSE: Duration = Duration::from_millis(1500);
+
 /// The longest that one call to a server may take.
 pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a transient error is retried before the caller hears of it.

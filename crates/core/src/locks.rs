@@ -3,7 +3,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::backend::Backend;
+use crate::backend::{Backend, Recovery};
 use crate::client::Client;
 use crate::handles::Target;
 use crate::limits::CLOSE_TIMEOUT;
@@ -139,6 +139,7 @@ impl Locks {
             tokio::spawn(async move {
                 client.users.wait().await;
                 client.schedule.nudge();
+                client.backend.recoveries().iter().for_each(Recovery::stop);
                 client.backend.close().await;
                 client.closed.cancel();
             });

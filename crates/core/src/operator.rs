@@ -9,17 +9,20 @@ use futures_util::{Stream, TryStreamExt, stream};
 
 use crate::backend::BreakScope;
 use crate::client::Client;
-use crate::error::timed;
+use crate::error::{describe_pause, timed};
 use crate::hold::Loss;
 use crate::limits::{CALL_TIMEOUT, check_name};
-use crate::{Error, ErrorKind, Finding, Holder, Locks, Result, Status, Token};
+use crate::{Error, ErrorKind, Finding, Holder, Locks, Result, Status, Token, Verdict};
 
 impl Client {
     pub(crate) async fn status(&self, name: &str) -> Result<Status> {
         check_name(name)?;
         let _user = self.enter()?;
         let status = self.retried(|| self.backend.status(name)).await;
-        status.map_err(|error| error.with_name(name))
+        let mut status = status.map_err(|error| error.with_name(name))?;
+        let pause_left = self.known_epoch(name).and_then(|epoch| epoch.pause_left());
+        status.recovering = pause_left.filter(|left| !left.is_zero());
+        Ok(status)
     }
 }
 
@@ -110,9 +113,18 @@ impl Locks {
     /// ```
     pub async fn check_settings(&self) -> Result<Vec<Finding>> {
         let _user = self.client.enter()?;
-        self.client
-            .retried(|| self.client.backend.check_settings())
-            .await
+        let client = &self.client;
+        let mut findings = client.retried(|| client.backend.check_settings()).await?;
+        let recoveries = client.backend.recoveries();
+        let pauses = recoveries.iter().filter_map(|it| it.known()?.pause_left());
+        if let Some(left) = pauses.max().filter(|left| !left.is_zero()) {
+            findings.push(Finding::new(
+                "recovery",
+                Verdict::Warning,
+                describe_pause(left),
+            ));
+        }
+        Ok(findings)
     }
 }
 

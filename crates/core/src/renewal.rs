@@ -5,9 +5,12 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
+use crate::backend::Epoch;
+use crate::claim::Claim;
 use crate::error::timed;
 use crate::hold::{Hold, Loss};
 use crate::limits::{CALL_TIMEOUT, PATIENCE};
+use crate::reclaim::{Confirmation, reclaim};
 use crate::retry::Outage;
 use crate::support::Backoff;
 use crate::{ErrorKind, Result};
@@ -16,9 +19,10 @@ use crate::{ErrorKind, Result};
 pub(crate) async fn attend(hold: Arc<Hold>) {
     let mut backoff = Backoff::up_to((hold.ttl() / 20).min(Duration::from_secs(1)));
     while let Ok(left) = hold.time_left() {
-        // A fixed lease is due only at its deadline, so an `extend` has just booked it again.
-        let Some(ttl) = hold.renew_for else { return };
-        if renew(&hold, ttl).await.is_ok() {
+        let Some(ttl) = hold.due_renewal() else {
+            return;
+        };
+        if renew(&hold, ttl, None).await.is_ok() {
             return;
         }
         sleep(backoff.next_pause().min(left)).await;
@@ -29,14 +33,14 @@ pub(crate) async fn attend(hold: Arc<Hold>) {
 /// A renewal that the user asked for.
 pub(crate) async fn extend(hold: &Arc<Hold>, ttl: Duration) -> Result<()> {
     let mut outage = Outage::new();
-    while let Err(error) = renew(hold, ttl).await {
+    while let Err(error) = renew(hold, ttl, Some(ttl)).await {
         let outcome = outage.endure(error, PATIENCE).await;
         outcome.map_err(|error| error.with_name(&hold.name))?;
     }
     Ok(())
 }
 
-async fn renew(hold: &Arc<Hold>, ttl: Duration) -> Result<()> {
+async fn renew(hold: &Arc<Hold>, ttl: Duration, extension: Option<Duration>) -> Result<()> {
     // Half of the time that is left goes to this attempt, so that a silent one leaves room for
     // another.
     let left = hold.time_left()?;
@@ -50,9 +54,8 @@ async fn renew(hold: &Arc<Hold>, ttl: Duration) -> Result<()> {
         // A request for less than is left could end the lease before the deadline in force.
         let ttl = ttl.max(hold.lease_left());
         claim.longest_ttl = claim.longest_ttl.max(ttl);
-        let sent = hold.client.clock.now();
-        match claim.lease.renew(ttl).await? {
-            Some(granted) => hold.renewed(sent, granted),
+        match confirm(claim, hold.epoch(), ttl).await? {
+            Some(confirmation) => hold.renewed(confirmation, extension),
             None => {
                 hold.lose(Loss::TakenAway);
                 hold.time_left().map(drop)
@@ -65,4 +68,23 @@ async fn renew(hold: &Arc<Hold>, ttl: Duration) -> Result<()> {
             hold.renewal_failed(error);
         }
     })
+}
+
+/// Renews the lease, or reclaims it if the server may have forgotten it. `None` says that it is lost.
+async fn confirm(
+    claim: &mut Claim,
+    epoch: Option<Epoch>,
+    ttl: Duration,
+) -> Result<Option<Confirmation>> {
+    if !epoch.as_ref().is_some_and(Epoch::is_superseded) {
+        let sent = claim.client.clock.now();
+        if let Some(ttl) = claim.lease.renew(ttl).await? {
+            let epoch = None;
+            return Ok(Some(Confirmation { sent, ttl, epoch }));
+        }
+    }
+    match epoch {
+        Some(epoch) => reclaim(claim, &epoch, ttl).await,
+        None => Ok(None),
+    }
 }

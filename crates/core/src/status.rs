@@ -27,6 +27,9 @@ pub struct Status {
     /// How many wait at the server, where the backend knows. A process's waiters on one name
     /// count as one.
     pub waiters: Option<u64>,
+    /// How long the server still grants nothing, if it is [recovering](crate::ErrorKind::Recovering).
+    /// Until then the name may have a holder that is not shown.
+    pub recovering: Option<Duration>,
 }
 
 impl Status {
@@ -36,6 +39,7 @@ impl Status {
             name: name.into(),
             holders,
             waiters,
+            recovering: None,
         }
     }
 

@@ -103,6 +103,14 @@ fn hold_ended(hold: &Hold, held_for: Duration) {
     measure!(histogram "fencelock_hold_seconds".record(held_for), hold.client.backend.name(), hold.group);
 }
 
+pub(crate) fn recovering(left: Duration) {
+    warn!(target: TARGET, ?left, "the server may have lost locks; grants are paused");
+}
+
+pub(crate) fn reclaimed(hold: &Hold) {
+    debug!(target: TARGET, name = &*hold.name, token = hold.token.get(), "reclaimed");
+}
+
 pub(crate) fn release_failed(name: &str, error: &Error) {
     warn!(target: TARGET, name, %error, "release failed; what is left expires by itself");
 }

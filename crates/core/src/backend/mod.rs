@@ -14,7 +14,8 @@
 //!
 //! [`Backend::lease`] and three methods of [`Lease`] make a working mutex. For fairness, the server
 //! must keep a first-come queue of the requests that [wait](Request::waits), whose places expire
-//! after their ttl. A backend that keeps connections also needs [`Backend::close`]. The crate
+//! after their ttl. A backend that keeps connections also needs [`Backend::close`], and one
+//! whose server can lose acknowledged writes needs a [`Recovery`]. The crate
 //! `fencelock-conformance` holds it to the contract.
 //!
 //! ```
@@ -73,6 +74,7 @@
 //! ```
 
 mod marker;
+mod recovery;
 mod request;
 mod revocation;
 
@@ -84,9 +86,12 @@ use std::time::{Duration, SystemTime};
 pub use async_trait::async_trait;
 
 pub use self::marker::Marker;
+pub(crate) use self::recovery::Dependant;
+pub use self::recovery::{Epoch, Reading, Record, RecordStore, Recovery};
 pub use self::request::{Owner, Request};
 pub use self::revocation::Revocation;
 pub use crate::clock::Clock;
+pub use crate::limits::HORIZON;
 use crate::{Error, Finding, Holder, Result, Status, Token};
 
 /// A server that grants locks.
@@ -146,6 +151,17 @@ pub trait Backend: Any + Send + Sync {
         Ok(Vec::new())
     }
 
+    /// The recovery of the shard that has `name` now. It does no I/O. The default is for a backend
+    /// with at most one.
+    fn recovery(&self, _name: &str) -> Option<Recovery> {
+        self.recoveries().pop()
+    }
+
+    /// Every recovery that the backend has made. The default is for a server that never forgets.
+    fn recoveries(&self) -> Vec<Recovery> {
+        Vec::new()
+    }
+
     /// Closes the connections. The core calls it once no lease is left.
     async fn close(&self) {}
 
@@ -187,7 +203,20 @@ pub trait Lease: Any + Send {
     ///
     /// Where requests can arrive out of order, neither this nor a repeated `acquire` may shorten
     /// the lease: a late one would undo a longer extension.
+    ///
+    /// A server whose record is not of the lease's [`Epoch`] must not confirm it. After `None`,
+    /// the core finds out whether the lease was forgotten, and then calls `reclaim`.
     async fn renew(&mut self, ttl: Duration) -> Result<Option<Duration>>;
+
+    /// Moves a granted lease to a new `epoch`, and answers as [`renew`](Self::renew) does. It is one
+    /// atomic step, which fails with a transient error unless the record is of that epoch.
+    ///
+    /// If the server lacks the lease and the epoch [restores leases](Epoch::restores_leases), it
+    /// is written back with its token, and later tokens are greater. Of leases that conflict, the
+    /// one with the greater token stays: the other was released before the server went back.
+    async fn reclaim(&mut self, _epoch: &Epoch, _ttl: Duration) -> Result<Option<Duration>> {
+        Ok(None)
+    }
 
     /// Gives up the lock or the place in the queue, from any state: unsent, queued, held or
     /// unknown. The answer is whether this owner held the lock until now; the core ignores
@@ -223,6 +252,7 @@ pub enum Attempt {
 pub struct Grant {
     pub(crate) token: Token,
     pub(crate) ttl: Duration,
+    pub(crate) epoch: Option<Epoch>,
     pub(crate) revocation: Option<Revocation>,
     pub(crate) attachment: Option<Arc<dyn Any + Send + Sync>>,
 }
@@ -233,9 +263,18 @@ impl Grant {
         Self {
             token,
             ttl,
+            epoch: None,
             revocation: None,
             attachment: None,
         }
+    }
+
+    /// Says under which epoch the server made the grant. The holder then trusts it only while
+    /// that epoch is confirmed, and reclaims it under the next.
+    #[must_use]
+    pub fn under(mut self, epoch: Epoch) -> Self {
+        self.epoch = Some(epoch);
+        self
     }
 
     /// Lets the backend report a loss between renewals.

@@ -165,18 +165,13 @@ impl OncePer {
 
     async fn marker(&self) -> Result<Marker> {
         let (client, name) = (&self.target.client, self.target.name());
-        let marker = client.retried(|| client.backend.marker(name)).await;
-        marker.map_err(|error| error.with_name(name))
+        client.marker(name, |at| self.periods.keep_until(at)).await
     }
 
     async fn spend(&self, started: SystemTime) -> Result<()> {
         let (client, name) = (&self.target.client, self.target.name());
         let keep_until = self.periods.keep_until(started);
-        let raise = || client.backend.raise_marker(name, started, keep_until);
-        client
-            .retried(raise)
-            .await
-            .map_err(|error| error.with_name(name))
+        client.raise_marker(name, started, keep_until).await
     }
 }
 

@@ -1,0 +1,77 @@
+//! The regular reading of the record, which keeps holders' trust up and notices a loss.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::runtime::{self, Handle};
+use tokio::time::sleep;
+
+use super::{Recovery, Shared};
+
+/// Between the readings of a client that holds something.
+const BEAT: Duration = Duration::from_millis(500);
+/// The same after a failure: the server may be restarting, and its pause may then be short.
+const RETRY: Duration = Duration::from_millis(200);
+/// The same for a client that holds nothing. Its next lock then needs no reading first, and a
+/// pause begins when the loss happens and not when a lock is wanted.
+const IDLE_BEAT: Duration = Duration::from_secs(2);
+
+/// A task on each runtime that uses the server, so that one that stalls or ends stops no other's.
+#[derive(Default)]
+pub(super) struct Heartbeat {
+    runtimes: Mutex<Vec<runtime::Id>>,
+    stopped: AtomicBool,
+}
+
+impl Heartbeat {
+    /// Makes sure that the current runtime has its task.
+    pub(super) fn start(&self, recovery: &Recovery) {
+        let runtime = Handle::current();
+        let mut runtimes = self.runtimes.lock();
+        if !runtimes.contains(&runtime.id()) {
+            runtimes.push(runtime.id());
+            drop(runtimes);
+            runtime.spawn(Task(Arc::downgrade(&recovery.0), runtime.id()).run());
+        }
+    }
+
+    pub(super) fn stop(&self) {
+        self.stopped.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn is_stopped(&self) -> bool {
+        self.stopped.load(Ordering::Relaxed)
+    }
+}
+
+struct Task(Weak<Shared>, runtime::Id);
+
+impl Task {
+    async fn run(self) {
+        let mut pause = BEAT;
+        loop {
+            sleep(pause).await;
+            let shared = self.0.upgrade();
+            let Some(recovery) = shared.filter(|it| !it.heartbeat.is_stopped()).map(Recovery)
+            else {
+                return;
+            };
+            let in_use = recovery.known().is_some_and(|it| it.has_dependants());
+            let checker = recovery.checker();
+            let since_check = checker.clock.since(*checker.last_check.lock());
+            let due = since_check >= if in_use { pause } else { IDLE_BEAT };
+            let failed = due && recovery.check().await.is_err();
+            pause = if failed && in_use { RETRY } else { BEAT };
+        }
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        if let Some(shared) = self.0.upgrade() {
+            shared.heartbeat.runtimes.lock().retain(|id| *id != self.1);
+        }
+    }
+}

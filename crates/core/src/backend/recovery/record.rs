@@ -1,0 +1,240 @@
+//! The record that a server keeps, and the decision when it must begin a new epoch.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use crate::limits::{FIRST_PAUSE, FULL_PAUSE, RESTART_PAUSE};
+use crate::{Error, ErrorKind, Result};
+
+/// One answer of [`RecordStore::read`](super::RecordStore::read).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Reading {
+    /// The server's clock.
+    pub now: SystemTime,
+    /// The stored record, if there is one.
+    pub record: Option<Record>,
+    /// Changes when another server, or another copy of the data, takes over.
+    pub server: String,
+    /// Changes when the server restarts.
+    pub boot: String,
+    /// Whether the server's settings keep every acknowledged write through a crash. The default is
+    /// that they do not.
+    pub durable: bool,
+    /// For how long, at least, this boot of this server has been the primary. A pause for a change
+    /// of either is that much shorter. The default is zero.
+    pub unchanged_for: Duration,
+    /// The backend has other evidence of lost writes. Replacing the record must clear it.
+    pub went_back: bool,
+    /// Names have moved to another record since the last reading, as between shards. Every holder
+    /// then confirms its lease again, under its name's [current recovery](crate::backend::Backend::recovery).
+    pub names_moved: bool,
+}
+
+impl Reading {
+    /// A reading of a server that is not durable. `server` and `boot` are short, and any white
+    /// space in them is stored as `_`.
+    pub fn new(now: SystemTime, record: Option<Record>, server: &str, boot: &str) -> Self {
+        Self {
+            now,
+            record,
+            server: server.replace(char::is_whitespace, "_"),
+            boot: boot.replace(char::is_whitespace, "_"),
+            durable: false,
+            unchanged_for: Duration::ZERO,
+            went_back: false,
+            names_moved: false,
+        }
+    }
+}
+
+/// The one item from which clients tell that a server has forgotten. It never expires.
+///
+/// A backend stores it as the line of text that it displays as, and parses it back. The line is
+/// `EPOCH OLDEST_EPOCH OPENS_AT CAUSE DURABLE SERVER BOOT`, with the time in microseconds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    epoch: u64,
+    oldest_epoch: u64,
+    opens_at: u64,
+    cause: Cause,
+    durable: bool,
+    server: String,
+    boot: String,
+}
+
+/// Why an epoch began.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Cause {
+    /// There was no record, and its writer had never seen one.
+    First,
+    /// A durable server restarted.
+    Restart,
+    /// Writes may be lost, and nothing has been granted since.
+    Loss,
+    /// Writes were lost, and that came to light only after a short pause had ended.
+    LateLoss,
+}
+
+const CAUSES: [(Cause, &str); 4] = [
+    (Cause::First, "first"),
+    (Cause::Restart, "restart"),
+    (Cause::Loss, "loss"),
+    (Cause::LateLoss, "late-loss"),
+];
+
+impl Record {
+    /// The epoch's number. It rises with each new epoch, and is at least the server's clock in
+    /// microseconds at that time.
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// Once this epoch is open, nobody trusts a lease that was last granted or reclaimed under a
+    /// number below this. An old copy of the data brings back leases that were released, and a
+    /// backend treats those as expired.
+    pub fn oldest_epoch(&self) -> u64 {
+        self.oldest_epoch
+    }
+
+    /// The [`Reading::server`] that it was written on.
+    pub fn server(&self) -> &str {
+        &self.server
+    }
+
+    /// The [`Reading::boot`] that it was written in.
+    pub fn boot(&self) -> &str {
+        &self.boot
+    }
+
+    /// How long after `now`, on the server's clock, grants are still refused.
+    pub fn pause_left(&self, now: SystemTime) -> Option<Duration> {
+        let left = self.opens_at.saturating_sub(since_1970(now));
+        (left > 0).then(|| Duration::from_micros(left))
+    }
+
+    pub(super) fn pauses_briefly(&self) -> bool {
+        self.short_pause().is_some()
+    }
+
+    pub(super) fn restores_leases(&self) -> bool {
+        self.cause == Cause::Loss
+    }
+
+    fn short_pause(&self) -> Option<Duration> {
+        match self.cause {
+            Cause::First => Some(FIRST_PAUSE),
+            Cause::Restart => Some(RESTART_PAUSE),
+            Cause::Loss | Cause::LateLoss => None,
+        }
+    }
+
+    /// The record that the server should have, judged by a client that last saw the epoch `known`.
+    pub(super) fn due(reading: &Reading, known: Option<u64>, lease_missing: bool) -> Self {
+        let now = since_1970(reading.now);
+        let latest = known.max(reading.record.as_ref().map(Self::epoch));
+        let epoch = now.max(latest.map_or(0, |latest| latest.saturating_add(1)));
+        let begin = |cause, pause: Duration| Self {
+            epoch,
+            oldest_epoch: epoch,
+            opens_at: now.saturating_add(micros(pause)),
+            cause,
+            durable: reading.durable,
+            server: reading.server.clone(),
+            boot: reading.boot.clone(),
+        };
+        let found = match &reading.record {
+            _ if reading.went_back => return begin(Cause::Loss, FULL_PAUSE),
+            None if known.is_none() => return begin(Cause::First, FIRST_PAUSE),
+            Some(found) if known <= Some(found.epoch) => found,
+            _ => return begin(Cause::Loss, FULL_PAUSE),
+        };
+        let rest_of_pause = FULL_PAUSE.saturating_sub(reading.unchanged_for);
+        let restarted = found.boot != reading.boot;
+        if found.server != reading.server || (restarted && !(found.durable && reading.durable)) {
+            return begin(Cause::Loss, rest_of_pause);
+        }
+        let pause_left = found.pause_left(reading.now);
+        if restarted {
+            let short = RESTART_PAUSE.min(rest_of_pause);
+            let restart = match pause_left.filter(|_| !found.pauses_briefly()) {
+                Some(left) => begin(found.cause, left.clamp(short, FULL_PAUSE)),
+                None => begin(Cause::Restart, short),
+            };
+            return Self {
+                oldest_epoch: found.oldest_epoch,
+                ..restart
+            };
+        }
+        let was_no_first_start =
+            found.cause == Cause::First && known.is_some_and(|it| it < found.epoch);
+        if let Some(short) = found
+            .short_pause()
+            .filter(|_| lease_missing || was_no_first_start)
+        {
+            let opens_at = found.opens_at.saturating_add(micros(FULL_PAUSE - short));
+            let cause = pause_left.map_or(Cause::LateLoss, |_| Cause::Loss);
+            if opens_at > now {
+                return Self {
+                    oldest_epoch: found.epoch,
+                    opens_at,
+                    ..begin(cause, Duration::ZERO)
+                };
+            }
+        }
+        Self {
+            durable: reading.durable,
+            ..found.clone()
+        }
+    }
+}
+
+fn micros(span: Duration) -> u64 {
+    span.as_micros().try_into().unwrap_or(u64::MAX)
+}
+
+fn since_1970(time: SystemTime) -> u64 {
+    micros(time.duration_since(UNIX_EPOCH).unwrap_or_default())
+}
+
+impl fmt::Display for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cause = CAUSES.iter().find(|(cause, _)| *cause == self.cause);
+        let cause = cause.map_or("", |(_, word)| word);
+        write!(
+            f,
+            "{} {} {} {cause} {} {} {}",
+            self.epoch, self.oldest_epoch, self.opens_at, self.durable, self.server, self.boot
+        )
+    }
+}
+
+impl FromStr for Record {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parse = || {
+            let fields: Vec<_> = text.splitn(8, ' ').collect();
+            let [epoch, oldest_epoch, opens_at, cause, durable, server, boot] = fields[..] else {
+                return None;
+            };
+            Some(Self {
+                epoch: epoch.parse().ok()?,
+                oldest_epoch: oldest_epoch.parse().ok()?,
+                opens_at: opens_at.parse().ok()?,
+                cause: CAUSES.iter().find(|(_, word)| *word == cause)?.0,
+                durable: durable.parse().ok()?,
+                server: server.to_owned(),
+                boot: boot.to_owned(),
+            })
+        };
+        parse().ok_or_else(|| {
+            Error::new(
+                ErrorKind::Misconfigured,
+                "fencelock's recovery record on the server cannot be read; upgrade this client \
+                 or, if the record was edited by hand, delete it",
+            )
+        })
+    }
+}
