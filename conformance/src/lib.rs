@@ -1,8 +1,9 @@
 //! The suite that holds a fencelock backend to the contract.
 //!
-//! It has named cases for each of the twelve rules and for each feature built on them, and property
-//! tests that check generated schedules, with faults, against a model. It depends on the core and
-//! on no driver. Cases return `anyhow::Result`, so anyhow 1 is part of its API.
+//! It has named cases for the rules and for each feature built on them, and property tests that
+//! check generated schedules, with faults, against a model. A backend whose server can forget adds
+//! an [`Incident`] for each way in which it can. The suite depends on the core and on no driver.
+//! Cases return `anyhow::Result`, so anyhow 1 is part of its API.
 //!
 //! Declare a test with a `main` of its own:
 //!
@@ -58,6 +59,7 @@ mod case;
 mod cases;
 mod client;
 mod context;
+mod incident;
 mod properties;
 pub mod proxy;
 mod raw;
@@ -71,6 +73,7 @@ mod wait;
 
 pub use self::client::Client;
 pub use self::context::Context;
+pub use self::incident::Incident;
 pub use self::rule::Rule;
 pub use self::runner::run;
 pub use self::target::Target;

@@ -1,6 +1,6 @@
 use std::fmt;
 
-/// What a case proves and a mutant breaks: one of the contract's twelve rules, or a feature built
+/// What a case proves and a mutant breaks: one of the contract's thirteen rules, or a feature built
 /// on them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -29,6 +29,8 @@ pub enum Rule {
     ExactNames,
     /// Rule 12: storage does not grow with the number of names ever used.
     BoundedStorage,
+    /// Rule 13: a server that may have forgotten grants nothing that an earlier holder trusts.
+    Forgetting,
     /// A handle's options, `run`, `spawn` and `close`.
     Guard,
     /// `status`, `list` and `force_release`.
@@ -60,6 +62,7 @@ impl fmt::Display for Rule {
             Self::HonestAnswers => "rule 10: honest answers",
             Self::ExactNames => "rule 11: names are exact",
             Self::BoundedStorage => "rule 12: bounded storage",
+            Self::Forgetting => "rule 13: forgetting is safe",
             Self::Guard => "feature: guard",
             Self::Operators => "feature: operators",
             Self::RwLock => "feature: rwlock",

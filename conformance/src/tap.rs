@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use fencelock_core::backend::{
-    Attempt, Backend, BreakScope, Clock, Grant, Lease, Marker, Owner, Page, Request, async_trait,
+    Attempt, Backend, BreakScope, Clock, Epoch, Grant, Lease, Marker, Owner, Page, Recovery,
+    Request, async_trait,
 };
 use fencelock_core::{Error, ErrorKind, Finding, Holder, Result, Status};
 use tokio::sync::watch;
@@ -152,6 +153,14 @@ impl Backend for Tapped {
         self.inner.check_settings().await
     }
 
+    fn recovery(&self, name: &str) -> Option<Recovery> {
+        self.inner.recovery(name)
+    }
+
+    fn recoveries(&self) -> Vec<Recovery> {
+        self.inner.recoveries()
+    }
+
     async fn close(&self) {
         self.inner.close().await;
     }
@@ -208,6 +217,10 @@ impl Lease for TappedLease {
         self.tap
             .change(|state| state.renewals += usize::from(granted.is_some()));
         Ok(granted)
+    }
+
+    async fn reclaim(&mut self, epoch: &Epoch, ttl: Duration) -> Result<Option<Duration>> {
+        self.inner.reclaim(epoch, ttl).await
     }
 
     async fn release(&mut self) -> Result<bool> {

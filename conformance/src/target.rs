@@ -9,7 +9,7 @@ use futures_util::future::LocalBoxFuture;
 
 use crate::case::{Case, Phase};
 use crate::proxy::Link;
-use crate::{Context, Rule, cases, properties};
+use crate::{Context, Incident, Rule, cases, incident, properties};
 
 pub(crate) type Connect =
     Arc<dyn Fn(Link, String) -> LocalBoxFuture<'static, Result<Arc<dyn Backend>>> + Send + Sync>;
@@ -55,6 +55,8 @@ pub(crate) struct Mutant {
     pub(crate) rule: Rule,
     pub(crate) name: String,
     pub(crate) connect: Connect,
+    /// The one case that must catch it, in place of the suite's.
+    pub(crate) case: Option<Case>,
 }
 
 impl Target {
@@ -148,7 +150,7 @@ impl Target {
         self
     }
 
-    /// Skips the cases that need a shared mode or an optional method of [`Backend`]. The twelve
+    /// Skips the cases that need a shared mode or an optional method of [`Backend`]. The
     /// rules, the guard and `all` are still checked.
     pub fn mutex_only(self) -> Self {
         use Rule::{Election, OncePer, Operators, RwLock, Semaphore};
@@ -172,6 +174,45 @@ impl Target {
         self
     }
 
+    /// Adds a case of rule 13, which takes about 40 s on the servers that `set_up` starts.
+    ///
+    /// The event finds holders of each kind, one of them cut off, and rivals that wait or have never
+    /// seen the server. No two may hold at once. Those that can reach the server keep their locks,
+    /// grants resume within 35 s with greater tokens, and no period runs twice.
+    pub fn incident<I, F>(self, name: &str, set_up: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        I: Incident,
+        F: Future<Output = Result<I>> + 'static,
+    {
+        self.case(Rule::Forgetting, name, move |_| incident::play(set_up()))
+    }
+
+    /// Adds an [incident](Self::incident) whose clients or servers lack a safeguard, so that its
+    /// case must fail.
+    pub fn incident_mutant<I, F>(
+        mut self,
+        name: &str,
+        set_up: impl Fn() -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        I: Incident,
+        F: Future<Output = Result<I>> + 'static,
+    {
+        let play = move |_| incident::play(set_up());
+        self.mutants.push(Mutant {
+            rule: Rule::Forgetting,
+            name: name.to_owned(),
+            connect: self.connect.clone(),
+            case: Some(Case::new(
+                Rule::Forgetting,
+                "its incident",
+                Phase::Own,
+                play,
+            )),
+        });
+        self
+    }
+
     /// Adds a wrong lock, which connects as in [`new`](Self::new). It must be able to take and
     /// release a free lock, and then fail one of the suite's cases of `rule`.
     pub fn mutant<B, F>(
@@ -188,6 +229,7 @@ impl Target {
             rule,
             name: name.to_owned(),
             connect: erase(connect),
+            case: None,
         });
         self
     }

@@ -3,7 +3,8 @@ use std::sync::{Arc, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use fencelock_core::backend::{
-    Attempt, Backend, BreakScope, Clock, Grant, Lease, Marker, Page, Request, async_trait,
+    Attempt, Backend, BreakScope, Clock, Epoch, Grant, Lease, Marker, Page, Recovery, Request,
+    async_trait,
 };
 use fencelock_core::{Error, ErrorKind, Finding, Holder, Result, Status};
 use tokio::sync::Mutex;
@@ -168,6 +169,14 @@ impl<B: Backend> Backend for Wrapped<B> {
         self.wire.call(call).await
     }
 
+    fn recovery(&self, name: &str) -> Option<Recovery> {
+        self.inner.recovery(name)
+    }
+
+    fn recoveries(&self) -> Vec<Recovery> {
+        self.inner.recoveries()
+    }
+
     async fn close(&self) {
         self.inner.close().await;
     }
@@ -204,6 +213,12 @@ impl Lease for WrappedLease {
     async fn renew(&mut self, ttl: Duration) -> Result<Option<Duration>> {
         let inner = self.inner.clone();
         let call = async move { inner.lock().await.renew(ttl).await };
+        self.wire.call(call).await
+    }
+
+    async fn reclaim(&mut self, epoch: &Epoch, ttl: Duration) -> Result<Option<Duration>> {
+        let (inner, epoch) = (self.inner.clone(), epoch.clone());
+        let call = async move { inner.lock().await.reclaim(&epoch, ttl).await };
         self.wire.call(call).await
     }
 

@@ -21,8 +21,11 @@ pub(super) fn hunt(
     gate: &Gate,
 ) -> Result<Completion, String> {
     // A backend's own case may lean on internals that any mutant disturbs.
-    let cases = target.cases[..target.suite_cases].iter();
-    let cases: Vec<_> = cases
+    let cases = match &mutant.case {
+        Some(case) => std::slice::from_ref(case),
+        None => &target.cases[..target.suite_cases],
+    };
+    let cases: Vec<_> = (cases.iter())
         .filter(|case| case.rule == mutant.rule && case.skipped.is_none())
         .collect();
     let ((catch, catches), doubt) = (mpsc::channel(), OnceLock::new());

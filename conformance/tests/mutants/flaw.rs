@@ -5,7 +5,8 @@ use std::time::{Duration, SystemTime};
 
 use fencelock_conformance::{Rule, Target};
 use fencelock_core::backend::{
-    Attempt, Backend, BreakScope, Clock, Grant, Lease, Marker, Page, Request, async_trait,
+    Attempt, Backend, BreakScope, Clock, Epoch, Grant, Lease, Marker, Page, Recovery, Request,
+    async_trait,
 };
 use fencelock_core::{Holder, Mode, Result, Status};
 
@@ -30,6 +31,15 @@ pub(crate) trait Flaw: Send + Sync + 'static {
 
     async fn renew(&self, real: &mut Real, ttl: Duration) -> Result<Option<Duration>> {
         real.lease.renew(ttl).await
+    }
+
+    async fn reclaim(
+        &self,
+        real: &mut Real,
+        epoch: &Epoch,
+        ttl: Duration,
+    ) -> Result<Option<Duration>> {
+        real.lease.reclaim(epoch, ttl).await
     }
 
     async fn release(&self, real: &mut Real) -> Result<bool> {
@@ -112,6 +122,14 @@ impl<F: Flaw> Backend for Flawed<F> {
         self.inner.raise_marker(&name, at, keep_until).await
     }
 
+    fn recovery(&self, name: &str) -> Option<Recovery> {
+        self.inner.recovery(name)
+    }
+
+    fn recoveries(&self) -> Vec<Recovery> {
+        self.inner.recoveries()
+    }
+
     async fn close(&self) {
         self.inner.close().await;
     }
@@ -142,6 +160,10 @@ impl<F: Flaw> Lease for FlawedLease<F> {
 
     async fn renew(&mut self, ttl: Duration) -> Result<Option<Duration>> {
         self.flaw.renew(&mut self.real, ttl).await
+    }
+
+    async fn reclaim(&mut self, epoch: &Epoch, ttl: Duration) -> Result<Option<Duration>> {
+        self.flaw.reclaim(&mut self.real, epoch, ttl).await
     }
 
     async fn release(&mut self) -> Result<bool> {

@@ -1,6 +1,7 @@
 //! Wrong locks that can be made of any backend.
 
 pub(crate) mod flaw;
+pub(crate) mod forgetting;
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
