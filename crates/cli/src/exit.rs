@@ -24,7 +24,7 @@ Exit status:
     0  success, or a period that has had its run
     1  break found nothing to break
     2  wrong usage
-   69  the server is unreachable, read-only or out of connections
+   69  the server is unreachable, recovering, read-only or out of connections
    70  any other failure
    75  the lock is busy (see run -E)
    76  the lock was lost

@@ -46,11 +46,15 @@ pub(crate) async fn doctor(url: &str, json: bool) -> Outcome {
     trial.map(|_| 0)
 }
 
-/// Takes, renews and releases a lock. The wait outlasts that of another doctor who has died.
+/// Takes, renews and releases a lock. The wait outlasts that of another doctor who has died, but
+/// a server's pause is reported and not sat out.
 async fn try_one(locks: &Locks) -> Result<Finding, Failure> {
     let began = Instant::now();
     let mutex = locks.mutex(TRIAL_NAME).ttl(TRIAL_TTL);
-    let guard = mutex.lock_timeout(2 * TRIAL_TTL).await?;
+    let guard = match mutex.try_lock().await? {
+        Some(guard) => guard,
+        None => mutex.lock_timeout(2 * TRIAL_TTL).await?,
+    };
     let token = guard.token();
     guard.extend(TRIAL_TTL).await?;
     guard.release().await?;

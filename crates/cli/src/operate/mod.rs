@@ -12,7 +12,7 @@ pub(crate) use self::break_lock::break_lock;
 pub(crate) use self::doctor::doctor;
 pub(crate) use self::holder::describe;
 pub(crate) use self::schema::schema;
-pub(crate) use self::status::{list, status};
+pub(crate) use self::status::{describe_pause, list, status};
 
 /// Makes one call on a connection of its own. It is closed, so that no session lingers.
 async fn connected<T>(

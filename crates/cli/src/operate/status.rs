@@ -1,5 +1,7 @@
 //! `fencelock status` and `fencelock list`.
 
+use std::time::Duration;
+
 use fencelock::{Holder, Status};
 use futures_util::TryStreamExt;
 use serde::Serialize;
@@ -14,13 +16,34 @@ const COLUMNS: [&str; 7] = ["NAME", "MODE", "TOKEN", "AGE", "LEFT", "WAITERS", "
 
 pub(crate) async fn status(url: &str, name: &str, json: bool) -> Outcome {
     let status = connected(url, async |locks| locks.status(name).await).await?;
-    match status.waiters {
-        _ if json => print_json(&StatusJson::from(&status)),
-        _ if status.is_held() => print_holders(&[status]),
-        None | Some(0) => print_line(&format!("lock {name:?} is free")),
-        Some(waiters) => print_line(&format!("lock {name:?} is free, with {waiters} waiting")),
+    if json {
+        let lock = LockJson::from(&status);
+        let recovering_ms = status.recovering.map(|left| left.as_millis());
+        return print_json(&StatusJson {
+            lock,
+            recovering_ms,
+        })
+        .map(|()| 0);
     }
-    .map(|()| 0)
+    let recovering = status.recovering;
+    let state = match recovering {
+        Some(_) => "has no known holder",
+        None => "is free",
+    };
+    match status.waiters {
+        _ if status.is_held() => print_holders(&[status]),
+        None | Some(0) => print_line(&format!("lock {name:?} {state}")),
+        Some(waiters) => print_line(&format!("lock {name:?} {state}, with {waiters} waiting")),
+    }?;
+    if let Some(left) = recovering {
+        print_line(&describe_pause(left))?;
+    }
+    Ok(0)
+}
+
+pub(crate) fn describe_pause(left: Duration) -> String {
+    let left = span::show(left);
+    format!("the server is recovering, and grants no lock for another {left}")
 }
 
 pub(crate) async fn list(url: &str, prefix: &str, json: bool) -> Outcome {
@@ -29,7 +52,7 @@ pub(crate) async fn list(url: &str, prefix: &str, json: bool) -> Outcome {
     held.sort_by(|a, b| a.name.cmp(&b.name));
     held.dedup_by(|a, b| a.name == b.name);
     if json {
-        print_json(&held.iter().map(StatusJson::from).collect::<Vec<_>>())?;
+        print_json(&held.iter().map(LockJson::from).collect::<Vec<_>>())?;
     } else if !held.is_empty() {
         print_holders(&held)?;
     }
@@ -59,12 +82,19 @@ fn row(lock: &Status, holder: &Holder) -> [String; 7] {
 
 #[derive(Serialize)]
 struct StatusJson<'a> {
+    #[serde(flatten)]
+    lock: LockJson<'a>,
+    recovering_ms: Option<u128>,
+}
+
+#[derive(Serialize)]
+struct LockJson<'a> {
     name: &'a str,
     holders: Vec<HolderJson<'a>>,
     waiters: Option<u64>,
 }
 
-impl<'a> From<&'a Status> for StatusJson<'a> {
+impl<'a> From<&'a Status> for LockJson<'a> {
     fn from(status: &'a Status) -> Self {
         Self {
             name: &status.name,

@@ -9,7 +9,7 @@ use fencelock::{ErrorKind, Guard, Held, Locks, Outcome, PeriodRun, Result};
 use tokio::time::{Instant, sleep};
 
 use crate::args::Run;
-use crate::operate::describe;
+use crate::operate::{describe, describe_pause};
 use crate::output::say;
 
 const LONG_WAIT: Duration = Duration::from_secs(1);
@@ -83,10 +83,17 @@ async fn take_lock(locks: &Locks, options: &Run) -> Result<Taken> {
         return wait_for_lock(locks, options, patience).await;
     }
     // A short wait can end before the server's first answer, and "busy" must be the server's word.
-    let first = wait_for_lock(locks, options, Duration::ZERO).await?;
-    match (first, patience.checked_sub(began.elapsed())) {
-        (Taken::Busy, Some(left)) => wait_for_lock(locks, options, left).await,
-        (taken, _) => Ok(taken),
+    let first = wait_for_lock(locks, options, Duration::ZERO).await;
+    match patience.checked_sub(began.elapsed()) {
+        Some(left) if is_worth_a_wait(&first) => wait_for_lock(locks, options, left).await,
+        _ => first,
+    }
+}
+
+fn is_worth_a_wait(tried: &Result<Taken>) -> bool {
+    match tried {
+        Ok(taken) => matches!(taken, Taken::Busy),
+        Err(error) => error.kind() == ErrorKind::Recovering,
     }
 }
 
@@ -118,18 +125,22 @@ async fn take_period(locks: &Locks, options: &Run, period: Duration) -> Result<T
     let mut backoff = Backoff::up_to(Duration::from_secs(1));
     loop {
         let left = patience.saturating_sub(began.elapsed());
-        match job.try_start().await? {
-            Outcome::Ran(run) => return Ok(Taken::Granted(Granted::Period(run.into()))),
-            Outcome::AlreadyRan => return Ok(Taken::AlreadyRan),
-            _ if left.is_zero() => return Ok(Taken::Busy),
-            _ => sleep(backoff.next_pause().min(left)).await,
+        let tried = job.try_start().await.map(|outcome| match outcome {
+            Outcome::Ran(run) => Taken::Granted(Granted::Period(run.into())),
+            Outcome::AlreadyRan => Taken::AlreadyRan,
+            _ => Taken::Busy,
+        });
+        if left.is_zero() || !is_worth_a_wait(&tried) {
+            return tried;
         }
+        sleep(backoff.next_pause().min(left)).await;
     }
 }
 
 async fn explain_wait(locks: &Locks, name: &str) {
     let status = locks.status(name).await;
-    let holders = status.map(|status| status.holders).unwrap_or_default();
+    let known = status.map(|status| (status.holders, status.recovering));
+    let (holders, recovering) = known.unwrap_or_default();
     let mut message = format!("waiting for lock {name:?}");
     for (index, holder) in holders.iter().take(HOLDERS_NAMED).enumerate() {
         message += if index == 0 { ", held by " } else { ", " };
@@ -137,6 +148,9 @@ async fn explain_wait(locks: &Locks, name: &str) {
     }
     if holders.len() > HOLDERS_NAMED {
         message += &format!(" and {} more", holders.len() - HOLDERS_NAMED);
+    }
+    if let Some(left) = recovering {
+        message += &format!("; {}", describe_pause(left));
     }
     say(&message);
 }
