@@ -32,7 +32,7 @@ pub(crate) enum Command {
     /// Run a command while holding a lock
     ///
     /// The command runs directly, not through a shell, with FENCELOCK_NAME and
-    /// FENCELOCK_TOKEN set. It never outlives the lock: its process group gets TERM
+    /// FENCELOCK_TOKEN set. It never outlives the lock: it and its descendants get TERM
     /// and then KILL before the lease ends, even if fencelock is killed or stopped.
     #[command(after_help = exit::STATUSES, allow_negative_numbers = true, verbatim_doc_comment)]
     Run(Run),

@@ -90,7 +90,7 @@ fn busy(options: &Run) -> Outcome {
     Err(Failure::new(options.conflict_exit_code, message))
 }
 
-/// Runs the command, and releases the lock once its group is gone. After a loss the server may be
+/// Runs the command, and releases the lock once it is gone. After a loss the server may be
 /// the cause, so nothing waits for it.
 async fn hold(
     locks: &Locks,

@@ -11,10 +11,13 @@ use tokio::time::{MissedTickBehavior, interval};
 use super::job_control::{JobControl, Next};
 use super::signals::Signals;
 use crate::exit::{self, Failure};
-use crate::watchdog::{Ending, Event, Lease, Watchdog};
+use crate::watchdog::{ENDING_SIGNALS, Ending, Event, Lease, Watchdog};
 
 /// Long enough for the TERM of a shell's `kill %1` to be passed on before the command continues.
 const AFTER_RESUMING: Duration = Duration::from_millis(20);
+
+/// The longest that the watchdog's deadline lags behind ours, which each heartbeat moves on.
+const LONGEST_LAG: Duration = Duration::from_millis(250);
 
 /// A command that ended under the lock.
 pub(super) struct Finished {
@@ -23,7 +26,7 @@ pub(super) struct Finished {
     pub(super) interrupted_alone: bool,
 }
 
-/// Starts the command, and returns once its group is gone.
+/// Starts the command, and returns once it is gone with all that ends with it.
 pub(super) async fn supervise(
     held: &Held,
     dies_with_holder: bool,
@@ -51,7 +54,7 @@ pub(super) async fn supervise(
     // The gate is gone if this fails, and the first event says how.
     let _ = watchdog.open_gate(held.token());
 
-    let mut ticks = interval((lease.ttl / 50).min(Duration::from_secs(1)));
+    let mut ticks = interval((lease.ttl / 50).min(LONGEST_LAG));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut loss = pin!(held.lost());
     let (mut cause, mut lost_early, mut interrupted, mut resuming) = (None, false, false, false);
@@ -80,7 +83,7 @@ pub(super) async fn supervise(
                     watchdog.pass_on(signal);
                 }
                 // A stopped process acts on no signal until it continues.
-                if [SIGTERM, SIGINT, SIGHUP, SIGQUIT].contains(&signal) {
+                if ENDING_SIGNALS.contains(&signal) {
                     watchdog.pass_on(SIGCONT);
                 }
             }

@@ -13,26 +13,33 @@ pub(super) const GLANCE: Duration = Duration::from_millis(10);
 /// How long after KILL a member that is not ours to reap is taken for a zombie.
 const ZOMBIE_PATIENCE: Duration = Duration::from_secs(1);
 
-/// Makes orphaned descendants our children, since a container's PID 1 may never reap them.
-pub(super) fn adopt_orphans() {
-    #[cfg(target_os = "linux")]
-    let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
-}
-
 pub(super) struct Group {
     pub(super) leader: Pid,
     killed: Option<Instant>,
+    /// From then on its number may be another group's.
+    gone: bool,
 }
 
 impl Group {
     pub(super) fn led_by(leader: Pid) -> Self {
-        let killed = None;
-        Self { leader, killed }
+        Self {
+            leader,
+            killed: None,
+            gone: false,
+        }
+    }
+
+    /// For the subreaper that has adopted a dead watchdog's children. If none of them is in the
+    /// group, its number may be another's by now.
+    pub(super) fn inherit(&mut self) {
+        self.gone |= !self.has_a_child_of_ours();
     }
 
     pub(super) fn signal(&self, signal: Signal) {
-        // An error means that nobody is left whom we may signal.
-        let _ = kill_process_group(self.leader, signal);
+        if !self.gone {
+            // An error means that nobody is left whom we may signal.
+            let _ = kill_process_group(self.leader, signal);
+        }
     }
 
     pub(super) fn kill(&mut self) {
@@ -52,14 +59,17 @@ impl Group {
     }
 
     /// Whether nothing in the group can run any more. Call [`reap`](Self::reap) first.
-    pub(super) fn is_gone(&self) -> bool {
-        if test_kill_process_group(self.leader) == Err(Errno::SRCH) {
-            return true;
-        }
+    pub(super) fn is_gone(&mut self) -> bool {
         // A zombie stays a member until it is reaped, and its parent may have left the group.
+        let was_killed = |at: Instant| at.elapsed() >= ZOMBIE_PATIENCE;
+        self.gone = self.gone
+            || test_kill_process_group(self.leader) == Err(Errno::SRCH)
+            || (self.killed.is_some_and(was_killed) && !self.has_a_child_of_ours());
+        self.gone
+    }
+
+    fn has_a_child_of_ours(&self) -> bool {
         let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        self.killed
-            .is_some_and(|killed| killed.elapsed() >= ZOMBIE_PATIENCE)
-            && waitid(WaitId::Pgid(Some(self.leader)), peek).is_err()
+        waitid(WaitId::Pgid(Some(self.leader)), peek).is_ok()
     }
 }

@@ -12,8 +12,9 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::time::sleep;
 
+use super::descendants::Descendants;
 use super::gate::{self, Launch};
-use super::group::{GLANCE, Group, adopt_orphans};
+use super::group::{GLANCE, Group};
 use super::protocol::{Ending, Lease, Order, Report, line};
 use crate::role::Role;
 
@@ -22,9 +23,9 @@ type Reports = Lines<BufReader<tokio::net::UnixStream>>;
 pub(crate) enum Event {
     /// This signal has stopped the command.
     Stopped(i32),
-    /// The command's group is gone. It was `cut_short` if its time under the lock ran out.
+    /// The command is gone, with all that ends with it. It was `cut_short` if its time under the lock ran out.
     Gone { ending: Ending, cut_short: bool },
-    /// The watchdog was killed, so we have killed the group, and it is gone.
+    /// The watchdog was killed, so we have killed the command and its descendants, and they are gone.
     WatchdogDied,
 }
 
@@ -36,11 +37,12 @@ pub(crate) struct Watchdog {
     orders: UnixStream,
     gate: UnixStream,
     group: Group,
+    descendants: Descendants,
 }
 
 impl Watchdog {
     pub(crate) async fn start(command: &[OsString], name: &str) -> io::Result<Self> {
-        adopt_orphans();
+        let mut descendants = Descendants::adopt();
         let (socket, watchdogs_end) = UnixStream::pair()?;
         let (gate, gates_end) = UnixStream::pair()?;
         let process = Role::Watchdog
@@ -49,6 +51,7 @@ impl Watchdog {
             .stdout(OwnedFd::from(gates_end))
             .stderr(Stdio::null())
             .spawn()?;
+        descendants.spare_all_beside(Pid::from_child(&process));
         socket.set_nonblocking(true)?;
         let orders = socket.try_clone()?;
         let mut reports = BufReader::new(tokio::net::UnixStream::from_std(socket)?).lines();
@@ -63,6 +66,7 @@ impl Watchdog {
             reports,
             orders,
             gate,
+            descendants,
         };
         let (command, name) = (command.to_vec(), name.to_owned());
         gate::prepare(&watchdog.gate, &Launch { command, name })?;
@@ -79,8 +83,11 @@ impl Watchdog {
         gate::open(&self.gate, token.get())
     }
 
-    pub(crate) fn hold(&self, lease: Lease) {
+    pub(crate) fn hold(&mut self, lease: Lease) {
         self.send(&Order::Hold(lease));
+        if let Some(process) = &self.process {
+            self.descendants.spare_all_beside(Pid::from_child(process));
+        }
     }
 
     pub(crate) fn pass_on(&self, signal: i32) {
@@ -109,12 +116,21 @@ impl Watchdog {
         match next(&mut self.reports).await {
             Some(Report::Stopped(signal)) => return Event::Stopped(signal),
             Some(Report::Gone { ending, cut_short }) => return Event::Gone { ending, cut_short },
-            _ => self.process = None,
+            _ => {}
+        }
+        if let Some(mut process) = self.process.take() {
+            // Its socket closes before its children become ours.
+            let _ = process.kill();
+            let _ = process.wait();
+            if self.descendants.are_adopted {
+                self.group.inherit();
+            }
         }
         loop {
             self.group.kill();
             self.group.reap();
-            if self.group.is_gone() {
+            self.descendants.kill();
+            if self.group.is_gone() && self.descendants.are_gone() {
                 return Event::WatchdogDied;
             }
             sleep(GLANCE).await;

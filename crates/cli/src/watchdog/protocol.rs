@@ -3,12 +3,16 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 use crate::exit;
 
+/// The signals that ask a command to end.
+pub(crate) const ENDING_SIGNALS: [i32; 4] = [SIGTERM, SIGINT, SIGHUP, SIGQUIT];
+
 #[derive(Debug, Deserialize, Serialize)]
 pub(super) enum Order {
-    /// The lock was granted or renewed.
+    /// The lock was granted, or is confirmed for longer.
     Hold(Lease),
     /// Pass this signal on.
     Signal(i32),
@@ -24,7 +28,7 @@ pub(super) enum Report {
     Failed(String),
     /// This signal has stopped the command.
     Stopped(i32),
-    /// The whole group is gone.
+    /// The command is gone, with all that ends with it.
     Gone {
         ending: Ending,
         /// Whether the command was still there when its time under the lock was up.

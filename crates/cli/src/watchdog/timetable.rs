@@ -1,9 +1,14 @@
-//! When the command's group gets TERM and KILL.
+//! When the command gets TERM and KILL.
 //!
 //! A renewal starts with two thirds of the ttl left, and one that gets no answer is repeated with
 //! over a quarter left. TERM comes with a sixth left, so one failed renewal ends no command.
+//!
+//! However long the ttl, the deadline is at most a [`HORIZON`] away, and each heartbeat moves it on.
+//! So the times before the deadline are those of a ttl of one horizon at most.
 
 use std::time::Duration;
+
+use fencelock::backend::HORIZON;
 
 use super::Lease;
 
@@ -15,16 +20,17 @@ const LINGER: Duration = Duration::from_millis(250);
 impl Lease {
     /// When TERM is due unless the lease is renewed.
     pub(crate) fn term_at(&self) -> Duration {
-        self.kill_at().saturating_sub(self.grace())
+        let grace = self.grace().min(HORIZON / 8);
+        self.kill_at().saturating_sub(grace)
     }
 
-    /// The margin is for a watchdog that is scheduled late, and for the group to die.
+    /// The margin is for a watchdog that is scheduled late, and for the processes to die.
     fn kill_at(&self) -> Duration {
         let margin = (self.ttl / 24).min(LONGEST_MARGIN);
         self.deadline.saturating_sub(margin)
     }
 
-    /// From TERM to KILL.
+    /// From TERM to KILL, where the deadline leaves room for it.
     fn grace(&self) -> Duration {
         (self.ttl / 8).min(LONGEST_GRACE)
     }
@@ -38,6 +44,8 @@ pub(super) struct Timetable {
     term_by: Option<Duration>,
     /// The same for KILL.
     kill_by: Option<Duration>,
+    /// Whether the lock is lost, or has no holder left to renew it.
+    abandoned: bool,
 }
 
 impl Timetable {
@@ -46,10 +54,12 @@ impl Timetable {
     }
 
     pub(super) fn lock_lost(&mut self, now: Duration) {
+        self.abandoned = true;
         self.kill_by = earlier(self.kill_by, Some(now));
     }
 
     pub(super) fn holder_died(&mut self, now: Duration) {
+        self.abandoned = true;
         match self.lease {
             Some(lease) if !lease.dies_with_holder => self.term_by(now),
             _ => self.lock_lost(now),
@@ -65,6 +75,11 @@ impl Timetable {
         let grace = self.lease.map_or(Duration::ZERO, |lease| lease.grace());
         self.term_by = earlier(self.term_by, Some(time));
         self.kill_by = earlier(self.kill_by, Some(time + grace));
+    }
+
+    /// Whether the lock, and not just the command, is coming to its end.
+    pub(super) fn lock_is_ending(&self, now: Duration) -> bool {
+        self.abandoned || self.lease.is_some_and(|lease| lease.term_at() <= now)
     }
 
     pub(super) fn term_at(&self) -> Option<Duration> {
@@ -108,16 +123,17 @@ mod tests {
     }
 
     #[test]
-    fn term_leaves_a_renewal_five_sixths_of_any_ttl_and_kill_precedes_the_deadline() {
-        for ttl in [100, 1_000, 30_000, 3_600_000, 604_800_000].map(at) {
+    fn term_leaves_five_sixths_of_the_time_to_the_deadline_and_kill_precedes_it() {
+        for ttl in [100, 1_000, 30_000, 60_000, 600_000, 604_800_000].map(at) {
+            let deadline = ttl.min(HORIZON);
             let lease = Lease {
-                deadline: ttl,
+                deadline,
                 ttl,
                 dies_with_holder: false,
             };
-            assert!(ttl - ttl / 6 <= lease.term_at(), "{ttl:?}");
+            assert!(deadline - deadline / 6 <= lease.term_at(), "{ttl:?}");
             assert!(lease.term_at() < lease.kill_at(), "{ttl:?}");
-            assert!(lease.kill_at() < ttl, "{ttl:?}");
+            assert!(lease.kill_at() < deadline, "{ttl:?}");
         }
     }
 
@@ -130,6 +146,25 @@ mod tests {
         timetable.term_by(at(28_500));
         timetable.renewed(lease(50_000));
         assert_eq!(times(&timetable), [28_500, 31_500]);
+    }
+
+    #[test]
+    fn a_long_ttl_has_the_default_ttls_times_before_the_deadline_and_a_longer_grace_otherwise() {
+        let mut timetable = holding(Lease {
+            ttl: at(600_000),
+            ..lease(30_000)
+        });
+        assert_eq!(times(&timetable), [25_750, 29_500]);
+        timetable.command_ended(at(1_000));
+        assert_eq!(times(&timetable), [1_250, 11_250]);
+    }
+
+    #[test]
+    fn the_commands_own_end_is_not_the_locks() {
+        let mut timetable = holding(lease(24_000));
+        timetable.command_ended(at(1_000));
+        assert!(!timetable.lock_is_ending(at(20_499)));
+        assert!(timetable.lock_is_ending(at(20_500)));
     }
 
     #[test]

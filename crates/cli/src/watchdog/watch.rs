@@ -12,8 +12,9 @@ use rustix::process::{Pid, Signal, getpgid, getppid};
 use signal_hook::consts::signal::*;
 use signal_hook::low_level::pipe;
 
-use super::group::{GLANCE, Group, adopt_orphans};
-use super::protocol::{Ending, Order, Report, line};
+use super::descendants::Descendants;
+use super::group::{GLANCE, Group};
+use super::protocol::{ENDING_SIGNALS, Ending, Order, Report, line};
 use super::timetable::{Timetable, earlier};
 use crate::exit::{Failure, Outcome};
 use crate::role::Role;
@@ -26,6 +27,15 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(200);
 const SURVIVED: [i32; 10] = [
     SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGTSTP, SIGTTIN, SIGTTOU,
 ];
+
+/// Who ends with the command.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Reach {
+    /// It exits by itself and under the lock, so what has left its group is meant to stay.
+    Group,
+    /// It is interrupted, so what has left its group may be its unfinished work.
+    Descendants,
+}
 
 pub(crate) fn watch() -> Outcome {
     let holder = io::stdin().as_fd().try_clone_to_owned();
@@ -48,8 +58,10 @@ struct Watch<'a> {
     /// Readable after any signal.
     alarm: UnixStream,
     group: Group,
+    descendants: Descendants,
+    reach: Reach,
     timetable: Timetable,
-    term_sent: bool,
+    term_sent: Option<Reach>,
     cut_short: bool,
     ending: Option<Ending>,
 }
@@ -60,7 +72,7 @@ impl<'a> Watch<'a> {
         let (alarm, bell) = UnixStream::pair()?;
         alarm.set_nonblocking(true)?;
         holder.set_nonblocking(true)?;
-        adopt_orphans();
+        let descendants = Descendants::adopt();
         pipe::register(SIGCHLD, bell.try_clone()?)?;
         let gate = Role::Gate
             .command()?
@@ -77,8 +89,10 @@ impl<'a> Watch<'a> {
             partial_order: Vec::new(),
             alarm,
             group: Group::led_by(Pid::from_child(&gate)),
+            descendants,
+            reach: Reach::Group,
             timetable: Timetable::default(),
-            term_sent: false,
+            term_sent: None,
             cut_short: false,
             ending: None,
         })
@@ -95,6 +109,7 @@ impl<'a> Watch<'a> {
             self.reap(now);
             if let Some(ending) = self.ending
                 && self.group.is_gone()
+                && (self.reach == Reach::Group || self.descendants.are_gone())
             {
                 self.return_terminal();
                 let cut_short = self.cut_short;
@@ -122,6 +137,9 @@ impl<'a> Watch<'a> {
                 Ok(Order::Hold(lease)) => self.timetable.renewed(lease),
                 Ok(Order::Kill) => self.timetable.lock_lost(now),
                 Ok(Order::Signal(signal)) => {
+                    if ENDING_SIGNALS.contains(&signal) {
+                        self.reach = Reach::Descendants;
+                    }
                     if let Some(signal) = Signal::from_named_raw(signal) {
                         self.group.signal(signal);
                     }
@@ -136,17 +154,38 @@ impl<'a> Watch<'a> {
 
     fn enforce(&mut self, now: Duration) {
         let is_due = |time: Option<Duration>| time.is_some_and(|time| time <= now);
+        if self.timetable.lock_is_ending(now) {
+            self.reach = Reach::Descendants;
+        }
         if is_due(self.timetable.kill_at()) {
             self.group.kill();
-        } else if is_due(self.timetable.term_at()) && !self.term_sent {
-            self.term_sent = true;
+            if self.reach == Reach::Descendants {
+                self.descendants.kill();
+            }
+        } else if is_due(self.timetable.term_at()) && self.term_sent < Some(self.reach) {
             self.timetable.term_by(now);
-            self.group.signal(Signal::TERM);
-            self.group.signal(Signal::CONT);
+            self.send_term();
         } else {
             return;
         }
         self.cut_short |= self.ending.is_none();
+    }
+
+    /// Nobody gets it twice from us, since many programs take a second one as an order to hurry.
+    fn send_term(&mut self) {
+        // They are found first: a parent that dies during the search hides its children from it.
+        let mut outside = match self.reach {
+            Reach::Group => Vec::new(),
+            Reach::Descendants => self.descendants.find(),
+        };
+        outside.retain(|it| getpgid(Some(it.pid())) != Ok(self.group.leader));
+        for signal in [Signal::TERM, Signal::CONT] {
+            if self.term_sent.is_none() {
+                self.group.signal(signal);
+            }
+            outside.iter().for_each(|it| it.signal(signal));
+        }
+        self.term_sent = Some(self.reach);
     }
 
     fn reap(&mut self, now: Duration) {
@@ -158,6 +197,9 @@ impl<'a> Watch<'a> {
         }
         let exited = news.exit_status().map(|code| Ending::Exited(code as u8));
         self.ending = exited.or(news.terminating_signal().map(Ending::Signalled));
+        if exited.is_none() {
+            self.reach = Reach::Descendants;
+        }
         self.timetable.command_ended(now);
     }
 

@@ -2,6 +2,7 @@
 
 mod command;
 mod crowds;
+mod descendants;
 mod dying;
 mod once_per;
 mod operating;
@@ -39,6 +40,7 @@ fn main() -> ExitCode {
         operating::trials(),
         waiting::trials(),
         dying::trials(),
+        descendants::trials(),
         terminal::trials(),
     ];
     let most = run(8, trials.into_iter().flatten().collect());
