@@ -62,6 +62,20 @@ jobs:
         run: sudo apt-get update
       - run: cargo xtask conformance --backend ${{ matrix.backend }} --server ${{ matrix.server }}
 
+  upgrade:
+    name: upgrade from the last release
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0
+      - uses: Swatinem/rust-cache@v2
+        with:
+          shared-key: test
+          save-if: false
+      - run: cargo xtask upgrade
+
   package:
     name: package, on local servers
     # Debian 12 has the ZooKeeper that is tested by default.

@@ -5,6 +5,7 @@ mod conformance;
 mod package;
 mod programs;
 mod test;
+mod upgrade;
 
 use std::process::ExitCode;
 
@@ -26,6 +27,8 @@ enum Task {
     Bench(programs::Args),
     /// Package the published crates, and take real locks with the packages alone
     Package,
+    /// Run the released command beside this one, on real servers
+    Upgrade(upgrade::Args),
 }
 
 fn main() -> ExitCode {
@@ -36,6 +39,7 @@ fn main() -> ExitCode {
         Task::Torture(args) => programs::lab("torture", args),
         Task::Bench(args) => programs::bench(args),
         Task::Package => package::run(),
+        Task::Upgrade(args) => upgrade::run(args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

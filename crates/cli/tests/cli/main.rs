@@ -8,6 +8,7 @@ mod once_per;
 mod operating;
 mod rig;
 mod terminal;
+mod upgrade;
 mod usage;
 mod waiting;
 
@@ -43,7 +44,10 @@ fn main() -> ExitCode {
         descendants::trials(),
         terminal::trials(),
     ];
-    let most = run(8, trials.into_iter().flatten().collect());
+    // These need a second build, from the git history.
+    let upgrade = upgrade::trials().into_iter();
+    let upgrade = upgrade.map(|trial| trial.with_ignored_flag(true));
+    let most = run(8, trials.into_iter().flatten().chain(upgrade).collect());
     // A crowd takes the processor from a short ttl's renewals, so each runs alone.
     let crowds = run(1, crowds::trials());
     match most.has_failed() {

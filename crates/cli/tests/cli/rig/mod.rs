@@ -59,13 +59,30 @@ pub(crate) struct Rig {
     pub(crate) backend: Backend,
     pub(crate) name: String,
     dir: TempDir,
+    /// `None` for the shared server.
+    url: Option<String>,
 }
 
 impl Rig {
     pub(crate) fn new(backend: Backend) -> Self {
         let dir = tempfile::Builder::new().prefix("job").tempdir().unwrap();
         let name = dir.path().file_name().unwrap().to_str().unwrap().to_owned();
-        Self { backend, name, dir }
+        Self {
+            backend,
+            name,
+            dir,
+            url: None,
+        }
+    }
+
+    /// Uses another server or database than the shared one.
+    pub(crate) fn at(self, url: String) -> Self {
+        let url = Some(url);
+        Self { url, ..self }
+    }
+
+    pub(crate) fn url(&self) -> String {
+        self.url.clone().unwrap_or_else(|| self.backend.url())
     }
 
     pub(crate) fn path(&self, file: &str) -> PathBuf {
@@ -93,7 +110,7 @@ impl Rig {
 
     pub(crate) fn fencelock(&self, words: &str) -> Command {
         let mut command = self.offline(words);
-        command.env("FENCELOCK_URL", self.backend.url());
+        command.env("FENCELOCK_URL", self.url());
         command
     }
 
@@ -107,7 +124,7 @@ impl Rig {
     /// A shell script that calls `fencelock` itself.
     pub(crate) fn shell(&self, script: &str) -> Command {
         let mut command = self.program("sh");
-        command.env("FENCELOCK_URL", self.backend.url());
+        command.env("FENCELOCK_URL", self.url());
         command.args(["-c", script]);
         command
     }
