@@ -14,6 +14,7 @@ cases!(HonestAnswers; Calm: [
     a_waiter_that_loses_a_release_to_another_waits_its_full_time,
     a_server_that_is_down_is_unreachable_and_not_busy,
     a_silent_server_is_unreachable_and_not_busy,
+    a_server_that_falls_silent_under_a_waiter_is_unreachable_and_not_busy,
     a_client_whose_grant_reply_is_lost_does_not_wait_for_itself,
     a_release_retried_after_a_lost_reply_is_no_loss,
     a_waiter_outlasts_a_reset_connection,
@@ -87,6 +88,28 @@ async fn a_server_that_is_down_is_unreachable_and_not_busy(cx: Context) -> Resul
 
 async fn a_silent_server_is_unreachable_and_not_busy(cx: Context) -> Result<()> {
     is_unreachable(&cx, Client::go_silent).await
+}
+
+async fn a_server_that_falls_silent_under_a_waiter_is_unreachable_and_not_busy(
+    cx: Context,
+) -> Result<()> {
+    let ([a, b], name) = (cx.clients().await?, cx.name("x"));
+    let guard = a.take(&name).await?;
+    let _patient = b.queue(&name, LONG).await?;
+    b.go_silent();
+    guard.release().await?;
+    // A refusal stands for a moment.
+    sleep(Duration::from_secs(1)).await;
+    let mutex = b.mutex(&name).ttl(LONG);
+    fails_with(
+        ErrorKind::Unreachable,
+        within(PROMPT, "the try ends", mutex.try_lock()).await?,
+    )?;
+    fails_with(
+        ErrorKind::Unreachable,
+        mutex.lock_timeout(Duration::from_secs(1)).await,
+    )
+    .map(drop)
 }
 
 /// Runs `round` with each reply of its call lost in turn, until it has none left to lose. `round`

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use tokio::time::{sleep, timeout};
 
-use crate::backend::{Attempt, Request};
+use crate::backend::{Attempt, Grant, Request};
 use crate::claim::{Answer, Claim};
 use crate::client::Client;
 use crate::handles::Options;
@@ -69,14 +70,11 @@ pub(crate) async fn acquire(
                 return Ok(None);
             }
             Ok(Attempt::Busy { retry_in }) => {
-                if let Some(turn) = &claim.turn {
-                    turn.refused();
-                }
                 let heartbeat = (ttl / 3).min(SLOWEST_HEARTBEAT).saturating_sub(waited);
                 let pause = retry_in.map_or(heartbeat, |soon| soon.min(heartbeat));
                 // A wake-up confirms nothing, so the deadline counts from `sent`. If that is long
                 // ago, the next `acquire` starts the ttl again.
-                if let Ok(Some(grant)) = timeout(pause, claim.lease.wait()).await
+                if let Some(grant) = wait(&mut claim, pause).await
                     && client.clock.since(sent) < grant.ttl / 20
                 {
                     return Ok(Some(Hold::start(claim, grant, sent, options)));
@@ -90,7 +88,7 @@ pub(crate) async fn acquire(
             Err(error) if error.kind() == ErrorKind::Recovering => {
                 every_call_answered = false;
                 if let Some(turn) = &claim.turn {
-                    turn.failed(&error);
+                    turn.paused(&error);
                 }
                 if !waits && !error.is_brief_pause() {
                     return Err(error);
@@ -119,6 +117,16 @@ pub(crate) async fn acquire(
             }
             return Err(error);
         }
+    }
+}
+
+/// Sleeps until the lock may be free, `pause` is over, or a newcomer needs a fresher answer.
+async fn wait(claim: &mut Claim, pause: Duration) -> Option<Grant> {
+    let newcomer = OptionFuture::from(claim.turn.as_ref().map(|turn| turn.refused(pause)));
+    tokio::select! {
+        biased;
+        woken = timeout(pause, claim.lease.wait()) => woken.ok().flatten(),
+        Some(()) = newcomer => None,
     }
 }
 

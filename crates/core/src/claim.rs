@@ -30,8 +30,6 @@ pub(crate) struct Parts {
     /// Whether the server may have a lock or a place in the queue for this owner.
     pub(crate) needs_release: bool,
     pub(crate) granted: bool,
-    /// Whether the server answered the latest `acquire`.
-    answered: bool,
     /// The longest ttl that the server was asked for, after which nothing is left to release.
     pub(crate) longest_ttl: Duration,
     _user: TaskTrackerToken,
@@ -58,7 +56,6 @@ impl Claim {
             turn: None,
             needs_release: false,
             granted: false,
-            answered: false,
             _user: user,
         }))))
     }
@@ -69,7 +66,10 @@ impl Claim {
             self.needs_release = true;
             let sent = self.client.clock.now();
             let result = timed(limit, self.lease.acquire()).await;
-            self.answered = result.is_ok();
+            // The line learns of an answer even if its caller has gone, or would count it as silence.
+            if let Some(turn) = self.turn.as_ref().filter(|_| result.is_ok()) {
+                turn.heard();
+            }
             (self, Answer { sent, result })
         })
     }
@@ -147,8 +147,7 @@ impl Parts {
         };
         let first = self.release_once().await;
         // The next local waiter goes after this attempt, so that it does not queue behind a ghost.
-        // It learns of an answer that came too late for this one, or it would count it as silence.
-        if let Some(turn) = self.turn.take().filter(|_| self.answered) {
+        if let Some(turn) = self.turn.take().filter(|_| first.is_ok()) {
             turn.done();
         }
         let patience = self.longest_ttl;

@@ -226,3 +226,39 @@ async fn only_a_call_that_timed_out_earns_the_next_more_time() {
     assert_eq!(kind(tried), ErrorKind::Unreachable);
     assert!((secs(3)..ms(3100)).contains(&took), "{took:?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_falls_silent_is_unreachable_to_a_line_that_it_has_answered() {
+    for patient_waiter in [false, true] {
+        let (script, locks) = scripted();
+        let other = script.server.hold("a");
+        let mutex = locks.mutex("a");
+        let first = mutex.lock_timeout(if patient_waiter { secs(60) } else { secs(1) });
+        let later = async {
+            sleep(ms(500)).await;
+            script.always(Fault::Silence);
+            sleep(ms(500)).await;
+            for _ in 0..8 {
+                assert_eq!(kind(mutex.try_lock().await), ErrorKind::Unreachable);
+                let timed = mutex.lock_timeout(secs(2)).await;
+                assert_eq!(kind(timed), ErrorKind::Unreachable);
+            }
+        };
+        assert!(tokio::join!(first, later).0.is_err());
+        drop(other);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_falls_silent_under_a_hand_over_is_unreachable() {
+    let (script, locks) = eager();
+    let mutex = locks.mutex("a");
+    let guard = mutex.lock().await.unwrap();
+    let release = async {
+        settle().await;
+        script.always(Fault::Silence);
+        drop(guard);
+    };
+    let (timed, ()) = tokio::join!(mutex.lock_timeout(secs(2)), release);
+    assert_eq!(kind(timed), ErrorKind::Unreachable);
+}

@@ -9,6 +9,7 @@ mod memory;
 mod modes;
 mod operating;
 mod releasing;
+mod runtimes;
 mod script;
 mod seam;
 mod waiting;
