@@ -25,7 +25,8 @@ pub struct Client {
 pub(crate) struct Waiter(JoinHandle<fencelock_core::Result<Guard>>);
 
 impl Client {
-    pub(crate) fn new(backend: Arc<dyn Backend>, link: Link) -> Self {
+    /// A client of `backend`, which reaches its server through `link`.
+    pub fn new(backend: Arc<dyn Backend>, link: Link) -> Self {
         let tap = Tap::default();
         Self {
             locks: Locks::new(tap.around(backend.clone(), link.clone())),

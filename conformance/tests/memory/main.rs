@@ -1,8 +1,10 @@
 //! The in-memory backend under the suite, on tokio's paused clock.
 
+mod forgetful;
 #[path = "../mutants/mod.rs"]
 mod mutants;
 mod mutex_only;
+mod recovery;
 mod server_mutants;
 
 use std::process::ExitCode;
@@ -33,5 +35,6 @@ fn main() -> ExitCode {
     .on_paused_clock()
     .mutex_only()
     .skip_rule(Rule::BoundedStorage, "the backend cannot count its keys");
-    fencelock_conformance::run([server_mutants::add(mutants::add(target)), mutex_only])
+    let target = server_mutants::add(mutants::add(recovery::add(target)));
+    fencelock_conformance::run([target, mutex_only])
 }

@@ -256,3 +256,15 @@ async fn holds_that_are_due_at_the_same_instant_are_all_renewed() {
     sleep(secs(100)).await;
     assert!(guard.is_held());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_fixed_lease_lasts_its_time_on_a_server_that_grants_less_at_once() {
+    let mutex = fencelock_core::Locks::new(Minimal).mutex("a");
+    let guard = mutex.fixed_lease(secs(600)).lock().await.unwrap();
+    assert_eq!(guard.ttl(), secs(3));
+    sleep(secs(590)).await;
+    assert!(guard.extend(secs(20)).await.unwrap() > secs(19));
+    let (error, took) = clocked(guard.lost()).await;
+    assert!((secs(19)..secs(20)).contains(&took), "{took:?}");
+    assert!(error.to_string().contains("fixed lease ran out"), "{error}");
+}

@@ -237,7 +237,7 @@ impl Lease for ScriptedLease {
     }
 }
 
-/// A backend with nothing but the required methods, which grants everything.
+/// A backend with no optional call, which grants everything for 3 s at a time.
 pub(crate) struct Minimal;
 
 #[async_trait]
@@ -249,6 +249,10 @@ impl Backend for Minimal {
     fn lease(&self, _: Request) -> Result<Box<dyn Lease>> {
         Ok(Box::new(Minimal))
     }
+
+    fn clock(&self) -> Clock {
+        Clock::Tokio
+    }
 }
 
 #[async_trait]
@@ -259,7 +263,7 @@ impl Lease for Minimal {
     }
 
     async fn renew(&mut self, ttl: Duration) -> Result<Option<Duration>> {
-        Ok(Some(ttl))
+        Ok(Some(ttl.min(secs(3))))
     }
 
     async fn release(&mut self) -> Result<bool> {

@@ -238,3 +238,106 @@ impl FromStr for Record {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Read at 100 s, on the server `a` in its boot `1`.
+    fn reading(record: &str) -> Reading {
+        let now = UNIX_EPOCH + Duration::from_secs(100);
+        Reading::new(now, record.parse().ok(), "a", "1")
+    }
+
+    #[track_caller]
+    fn assert_due(reading: &Reading, known: Option<u64>, lease_missing: bool, expected: &str) {
+        let due = Record::due(reading, known, lease_missing);
+        assert_eq!(due.to_string(), expected);
+        // Neither its writer nor a client that knew nothing replaces it again.
+        let mut stored = reading.clone();
+        (stored.record, stored.went_back) = (Some(due.clone()), false);
+        assert_eq!(Record::due(&stored, known, lease_missing), due);
+        assert_eq!(Record::due(&stored, None, false), due);
+    }
+
+    const FULL: &str = "100000000 100000000 132000000 loss false a 1";
+
+    #[test]
+    fn a_missing_record_is_a_first_start_only_to_a_client_that_never_saw_one() {
+        let first = "100000000 100000000 102500000 first false a 1";
+        assert_due(&reading(""), None, false, first);
+        assert_due(&reading(""), Some(7), false, FULL);
+    }
+
+    #[test]
+    fn another_server_or_boot_or_an_older_record_begins_a_full_pause() {
+        assert_due(&reading("7 7 9 first false b 1"), None, false, FULL);
+        assert_due(&reading("7 7 9 first false a 0"), None, false, FULL);
+        assert_due(&reading("7 7 9 first true a 0"), None, false, FULL);
+        assert_due(&reading("7 7 9 first false a 1"), Some(8), false, FULL);
+        let mut restored = reading("7 7 9 first false a 1");
+        restored.went_back = true;
+        assert_due(&restored, None, false, FULL);
+    }
+
+    #[test]
+    fn time_that_has_passed_since_a_restart_counts() {
+        let mut reading = reading("7 7 9 first false a 0");
+        reading.unchanged_for = Duration::from_secs(20);
+        let rest = "100000000 100000000 112000000 loss false a 1";
+        assert_due(&reading, Some(7), false, rest);
+    }
+
+    #[test]
+    fn a_durable_restart_pauses_briefly_and_shortens_no_pause() {
+        for (found, due) in [
+            (
+                "7 5 9 loss true a 0",
+                "100000000 5 101500000 restart true a 1",
+            ),
+            (
+                "7 5 120000000 loss true a 0",
+                "100000000 5 120000000 loss true a 1",
+            ),
+        ] {
+            let mut reading = reading(found);
+            reading.durable = true;
+            assert_due(&reading, Some(7), false, due);
+        }
+    }
+
+    #[test]
+    fn a_client_that_knows_of_a_loss_extends_a_short_pause() {
+        let closed = reading("99000000 99000000 101500000 first false a 1");
+        let extended = "100000000 99000000 131000000 loss false a 1";
+        assert_due(&closed, Some(7), false, extended);
+        assert_due(&closed, Some(99_000_000), true, extended);
+        let opened = reading("90000000 90000000 92500000 first false a 1");
+        let late = "100000000 90000000 122000000 late-loss false a 1";
+        assert_due(&opened, Some(7), false, late);
+        let old = "8 8 2500008 first false a 1";
+        assert_due(&reading(old), Some(7), true, old);
+    }
+
+    #[test]
+    fn a_change_of_durability_alone_begins_no_epoch() {
+        let relaxed = reading("7 7 9 loss true a 1");
+        assert_due(&relaxed, Some(7), false, "7 7 9 loss false a 1");
+    }
+
+    #[test]
+    fn epochs_rise_when_the_clock_is_behind_them() {
+        let due = "500000001 500000001 132000000 loss false a 1";
+        assert_due(&reading(""), Some(500_000_000), false, due);
+    }
+
+    #[test]
+    fn text_that_is_no_record_is_refused() {
+        for text in ["", "7", "7 7 9 new false a 1", "7 7 9 loss false a 1 more"] {
+            assert_eq!(
+                text.parse::<Record>().unwrap_err().kind(),
+                ErrorKind::Misconfigured
+            );
+        }
+    }
+}
