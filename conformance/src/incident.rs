@@ -65,6 +65,11 @@ pub(crate) async fn play(set_up: impl Future<Output = Result<impl Incident>>) ->
     let last_token = guards.iter().map(|guard| guard.token()).max();
 
     let aftermath = async {
+        // A waiter that has never reached the server does not ride an outage out.
+        for guard in &guards {
+            let queued = veteran.queued(guard.held().name()).await;
+            queued.context(SetUpFailed)?;
+        }
         cut_off.go_silent();
         incident.strike().await.context(SetUpFailed)?;
         let back = Instant::now();
