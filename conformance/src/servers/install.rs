@@ -181,7 +181,7 @@ pub(super) fn classpath(dir: &Path, jars: &[&str]) -> String {
     paths.collect::<Vec<_>>().join(":")
 }
 
-fn conda(name: &str, spec: &str) -> Result<PathBuf> {
+pub(super) fn conda(name: &str, spec: &str) -> Result<PathBuf> {
     cache::entry(name, |dir| {
         run(Command::new("micromamba")
             .args([

@@ -3,12 +3,14 @@
 use std::{fs, net::SocketAddr, path::Path, process::Command};
 
 use anyhow::Result;
+use tokio::task::spawn_blocking;
 
 use super::{
     cache,
-    command::run,
+    command::{on_path, run},
+    install,
     process::owner_of,
-    product::{Brand, Product},
+    product::{Brand, Family, Product},
     provider::Provider,
     server::{Server, ServerBuilder, Setup},
 };
@@ -134,6 +136,53 @@ fn initialise(product: &Product, provider: &Provider, dir: &Path) -> Result<()> 
         fs::remove_file(data.join("auto.cnf"))?;
     }
     Ok(())
+}
+
+impl Server {
+    /// What `mysqldump` or `mariadb-dump` prints for `database`, which [`sql`](Self::sql) can load.
+    ///
+    /// # Errors
+    ///
+    /// The program cannot be installed, or fails.
+    pub async fn dump(&self, database: &str) -> Result<String> {
+        self.expect_family(Family::Mysql)?;
+        let (product, dir) = (self.product().clone(), self.dir().to_owned());
+        let database = database.to_owned();
+        spawn_blocking(move || {
+            run(dump_program(&product, &dir)?
+                .args(["--no-defaults", "--user=root", "--single-transaction"])
+                .args(["--hex-blob", "--skip-comments"])
+                .arg(format!("--socket={}/mysql.sock", dir.display()))
+                .arg(database))
+        })
+        .await?
+    }
+}
+
+fn dump_program(product: &Product, dir: &Path) -> Result<Command> {
+    let name = match product.brand {
+        Brand::Mysql => "mysqldump",
+        _ => "mariadb-dump",
+    };
+    if let Provider::Official { image } = Provider::of(product)? {
+        let mut docker = Command::new("docker");
+        docker.args(["run", "--rm", "--network=none", "--user", &owner_of(dir)?]);
+        docker.arg(format!("--volume={0}:{0}", dir.display()));
+        docker.args(["--entrypoint", name, &image]);
+        return Ok(docker);
+    }
+    let entry = format!("{}-client", product.slug());
+    let prefix = match (on_path(name), product.brand) {
+        (Some(program), _) => return Ok(Command::new(program)),
+        (None, Brand::Mysql) => {
+            install::conda(&entry, &format!("mysql-client={}", product.version()))?
+        }
+        (None, _) => cache::entry(&entry, |dir| {
+            install::unpack_debian(dir, &["mariadb-client"])
+        })?
+        .join("usr"),
+    };
+    Ok(Command::new(prefix.join("bin").join(name)))
 }
 
 /// Kept out of the binary log: a replica has done the same for itself.

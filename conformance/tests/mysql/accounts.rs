@@ -76,12 +76,7 @@ async fn the_least_grants_on_the_printed_ddl_are_enough(cx: Context, env: Env) -
     let (a, b) = (env.connect(&url).await?, env.connect(&url).await?);
     works(&a, &b, &cx.name("x")).await?;
     for finding in a.check_settings().await? {
-        // Without PROCESS, nobody can tell whether a server with a binary log has replicas.
-        let expected = match finding.setting == "replicas" && !env.db.is_mariadb() {
-            true => Verdict::Unknown,
-            false => Verdict::Fine,
-        };
-        ensure!(finding.verdict == expected, "{finding}");
+        ensure!(finding.verdict == Verdict::Fine, "{finding}");
     }
     Ok(())
 }

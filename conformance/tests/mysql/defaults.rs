@@ -17,7 +17,7 @@ cases!(
     Exclusion: hostile_server_and_session_defaults_change_nothing,
     Renewal: a_lock_outlasts_the_servers_idle_timeout,
     Expiry: clients_in_distant_time_zones_agree_on_an_expiry,
-    HonestAnswers: the_settings_check_warns_of_a_log_that_is_not_flushed,
+    HonestAnswers: the_settings_check_gives_the_price_of_a_log_that_is_not_flushed,
 );
 
 async fn hostile_url(env: &Env) -> Result<String> {
@@ -101,17 +101,19 @@ async fn a_token_is_between_the_clock_and_what_redis_would_draw(
     Ok(())
 }
 
-async fn the_settings_check_warns_of_a_log_that_is_not_flushed(_: Context, env: Env) -> Result<()> {
+async fn the_settings_check_gives_the_price_of_a_log_that_is_not_flushed(
+    _: Context,
+    env: Env,
+) -> Result<()> {
     let findings = hostile(&env).await?.check_settings().await?;
-    let warning = findings
+    let flushing = findings
         .iter()
-        .find(|finding| finding.verdict == Verdict::Warning);
-    let warning = warning.with_context(|| format!("no warning in {findings:?}"))?;
+        .find(|finding| finding.setting == "innodb_flush_log_at_trx_commit");
+    let flushing = flushing.with_context(|| format!("{findings:?}"))?;
     ensure!(
-        warning.setting == "innodb_flush_log_at_trx_commit",
-        "{warning}"
+        flushing.verdict == Verdict::Fine && flushing.detail.contains("grants pause"),
+        "{flushing}"
     );
-    ensure!(warning.detail.contains("set it to 1"), "{warning}");
 
     let usual = env.connect(&env.url(env.db.server().await?)).await?;
     for finding in usual.check_settings().await? {

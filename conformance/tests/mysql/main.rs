@@ -3,9 +3,19 @@
 mod accounts;
 #[path = "../checks/mod.rs"]
 mod checks;
+mod counters;
+mod database;
 mod defaults;
 mod fence;
+mod forgetting;
+mod formats;
 mod limits;
+#[allow(dead_code, reason = "the other generic mutants need no MySQL server")]
+#[path = "../mutants"]
+mod mutants {
+    mod flaw;
+    pub(crate) mod forgetting;
+}
 mod outages;
 mod pessimistic;
 mod process_list;
@@ -34,13 +44,17 @@ fn main() -> ExitCode {
 fn deployments(target: Target, db: &Arc<Shared>, flavour: &'static Flavour) -> Target {
     let groups = [
         accounts::add,
+        counters::add,
         defaults::add,
         fence::add,
+        forgetting::add,
+        formats::add,
         limits::add,
         outages::add,
         process_list::add,
         tables::add,
     ];
     let env = db.env(flavour);
+    let target = forgetting::incidents(target, flavour);
     groups.iter().fold(target, |target, add| add(target, &env))
 }

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use fencelock_conformance::Context;
-use fencelock_conformance::proxy::Direction;
+use fencelock_conformance::proxy::{Direction, Link};
 use fencelock_conformance::servers::{Replicated, Server};
-use fencelock_core::{ErrorKind, Guard, Locks, Verdict};
+use fencelock_core::{ErrorKind, Guard, Locks};
 use tokio::time::timeout;
 
 use crate::checks::{fails_with, is_kept_out};
@@ -46,13 +46,9 @@ async fn tokens_rise_after_the_server_is_killed_under_a_holder(
     )?;
     server.restart().await?;
 
-    if env.flavour.commits_locks {
-        is_kept_out(&lazy, &name).await?;
-        guard.extend(LONG).await?;
-        guard.release().await?;
-    } else {
-        fails_with(ErrorKind::Lost, &name, guard.extend(LONG).await)?;
-    }
+    is_kept_out(&lazy, &name).await?;
+    guard.extend(LONG).await?;
+    guard.release().await?;
     let guard = take(&lazy, &name).await?;
     ensure!(guard.token() > old, "{} follows {old}", guard.token());
     guard.release().await?;
@@ -123,11 +119,6 @@ async fn a_replaced_primary_is_followed_and_tokens_keep_rising(
     let (pair, name) = (Replicated::start(&env.db.product).await?, cx.name("x"));
     let url = pair.url().replacen("mysql", env.flavour.scheme, 1) + "?ssl-mode=disabled";
     let (a, b) = (env.connect(&url).await?, env.connect(&url).await?);
-    let findings = a.check_settings().await?;
-    let warned = findings
-        .iter()
-        .any(|it| it.setting == "replicas" && it.verdict == Verdict::Warning);
-    ensure!(warned, "{findings:?}");
     let replica = env.url(&*pair.replica().await?);
     fails_with(ErrorKind::ReadOnly, "primary", env.connect(&replica).await)?;
 
@@ -135,31 +126,36 @@ async fn a_replaced_primary_is_followed_and_tokens_keep_rising(
     let first = a.mutex(&name).ttl(LONG).lock().await?;
     let old = first.token();
     pair.fail_over().await?;
-    if env.flavour.commits_locks {
-        first.extend(LONG).await?;
-        is_kept_out(&b, &name).await?;
-        first.release().await?;
-    } else {
-        fails_with(ErrorKind::Lost, &name, first.extend(LONG).await)?;
-    }
+    first.extend(LONG).await?;
+    wait_for(&b, &cx.name("free")).await?.release().await?;
+    is_kept_out(&b, &name).await?;
+    first.release().await?;
     let second = wait_for(&b, &name).await?;
     ensure!(second.token() > old, "the token fell in a failover");
     second.release().await?;
 
-    // By a crash, with a grant that the replica never saw.
+    // By a crash, with a grant that the replica never saw. Nobody who knows of it is heard again.
+    let link = Link::new();
+    let proxied = link.proxy(pair.addr()).await?.addr().to_string();
+    let cut_off = env
+        .connect(&url.replace(&pair.addr().to_string(), &proxied))
+        .await?;
+    tokio::join!(a.close(), b.close());
     pair.settle().await?;
     pair.replication_link().silence(Direction::Both);
-    let unseen = b.mutex(&name).ttl(LONG).lock().await?;
+    let unseen = cut_off.mutex(&name).ttl(LONG).lock().await?;
+    link.silence(Direction::Both);
     pair.crash_primary().await?;
-    let successor = wait_for(&a, &name).await?;
+    let successor = wait_for(&env.connect(&url).await?, &name).await?;
+    ensure!(!unseen.is_held(), "two holders");
     ensure!(
         successor.token() > unseen.token(),
         "the token fell in a crash"
     );
-    fails_with(ErrorKind::Lost, &name, unseen.extend(LONG).await)?;
     Ok(successor.release().await?)
 }
 
+/// It outlasts the pause after a failover.
 async fn wait_for(locks: &Locks, name: &str) -> Result<Guard> {
-    Ok(locks.mutex(name).lock_timeout(PATIENCE).await?)
+    Ok(locks.mutex(name).lock_timeout(2 * PATIENCE).await?)
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use fencelock_conformance::servers::{Certificates, Product, Server};
+use fencelock_core::backend::Backend;
 use fencelock_core::{ErrorKind, Guard, Locks};
 use futures_util::future::LocalBoxFuture;
 use tokio::sync::{Mutex, MutexGuard, OnceCell};
@@ -36,11 +37,11 @@ init-connect=\"SET timestamp = 1, sql_select_limit = 0, sql_safe_updates = 1, tr
 /// What the common cases need to know of a backend.
 pub(crate) struct Flavour {
     pub(crate) scheme: &'static str,
+    pub(crate) backend:
+        fn(String) -> LocalBoxFuture<'static, fencelock_core::Result<Arc<dyn Backend>>>,
     pub(crate) connect: fn(String) -> LocalBoxFuture<'static, fencelock_core::Result<Locks>>,
     pub(crate) connect_lazy: fn(&str) -> fencelock_core::Result<Locks>,
     pub(crate) schema: fn(&str) -> fencelock_core::Result<String>,
-    /// Whether a lock is a committed row, which outlives connections and the server's process.
-    pub(crate) commits_locks: bool,
 }
 
 pub(crate) struct Shared {

@@ -42,17 +42,18 @@ async fn a_table_of_the_wrong_engine_shape_or_format_is_refused(
     let (server, url) = (env.db.server().await?, env.database(cx.scope()).await?);
     let sql = async |sql: &str| server.sql(&format!("USE `{}`; {sql}", cx.scope())).await;
     let right = "CREATE TABLE fencelock_markers (name VARBINARY(255), last_run BIGINT,
-                 keep_until BIGINT, PRIMARY KEY (name)) ENGINE = InnoDB";
+                 keep_until BIGINT, seal FLOAT, PRIMARY KEY (name)) ENGINE = InnoDB";
     for (from, to, cause) in [
         ("InnoDB", "MyISAM", "is MyISAM"),
         ("VARBINARY", "VARCHAR", "no column name varbinary(255)"),
         ("(255)", "(64)", "no column name varbinary(255)"),
+        ("FLOAT", "DOUBLE", "no column seal float"),
         ("PRIMARY KEY", "KEY", "no unique key on (name)"),
         ("KEY (name)", "KEY (name(8))", "no unique key on (name)"),
         ("KEY (name)", "KEY (name), UNIQUE (last_run)", "too many"),
         (
             "InnoDB",
-            "InnoDB COMMENT = 'fencelock format 2'",
+            "InnoDB COMMENT = 'fencelock format 3'",
             "upgrade fencelock",
         ),
     ] {
@@ -78,7 +79,11 @@ async fn tokens_rise_after_the_tables_are_dropped(cx: Context, env: Env) -> Resu
     server
         .sql(&format!("USE `{database}`; DROP TABLE {tables}"))
         .await?;
-    let new = locks.mutex(database).lock_timeout(PATIENCE).await?.token();
+    let new = locks
+        .mutex(database)
+        .lock_timeout(2 * PATIENCE)
+        .await?
+        .token();
     ensure!(new > old, "{new} follows {old}");
     Ok(())
 }

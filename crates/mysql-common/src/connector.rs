@@ -9,6 +9,7 @@ use sqlx::{ConnectOptions, MySqlConnection};
 
 use crate::MySqlOptions;
 use crate::error::from_login;
+use crate::record::NOTE_BOOT;
 use crate::schema::Schema;
 use crate::server::Dialect;
 use crate::sql::run;
@@ -17,10 +18,10 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The `wait_timeout` of a new session. It also bounds how long a client that freezes just as one
 /// of its scripts fails can keep that script's row locks.
-pub(crate) const IDLE_LIMIT: Duration = Duration::from_secs(30);
+pub const IDLE_LIMIT: Duration = Duration::from_secs(30);
 
 /// Every session setting that a script relies on. Each server skips the other's comment.
-pub const SESSION: &str = "\
+const SESSION: &str = "\
     SET SESSION autocommit = 1, completion_type = 'NO_CHAIN', timestamp = DEFAULT,
         sql_mode = 'STRICT_ALL_TABLES,NO_ZERO_IN_DATE,NO_ZERO_DATE,ERROR_FOR_DIVISION_BY_ZERO,NO_ENGINE_SUBSTITUTION',
         wait_timeout = 30, lock_wait_timeout = 10, innodb_lock_wait_timeout = 10,
@@ -93,6 +94,7 @@ impl Connector {
         let facts = facts.last()?.row()?;
         let dialect = Dialect::of(&facts.text(0)?)?;
         facts.require_writable(1)?;
+        run(&mut connection, NOTE_BOOT.to_owned()).await?;
         Ok((connection, dialect))
     }
 }

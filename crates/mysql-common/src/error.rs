@@ -11,7 +11,6 @@ pub(crate) const NULL_KEY: u16 = 1048;
 pub const DUPLICATE_KEY: u16 = 1062;
 const LOCK_WAIT_TIMEOUT: u16 = 1205;
 pub(crate) const DEADLOCK: u16 = 1213;
-const TOO_MANY_PREPARED: u16 = 1461;
 /// Another transaction, a schema change or a `GRANT` was in the way, and the server is well.
 const CONTENTION: [u16; 8] = [
     LOCK_WAIT_TIMEOUT,
@@ -23,11 +22,6 @@ const CONTENTION: [u16; 8] = [
     3547,
     3572,
 ];
-
-/// Whether the server is at its `max_prepared_stmt_count`. It has then run nothing.
-pub fn cannot_prepare(error: &Error) -> bool {
-    error_number(error) == Some(TOO_MANY_PREPARED)
-}
 
 pub(crate) fn from_driver(error: sqlx::Error) -> Error {
     let (kind, remedy) = classify(&error);
@@ -150,10 +144,10 @@ fn from_number(number: u16) -> (ErrorKind, &'static str) {
         1015 | 1036 | 1290 | 1792 | 1836 | 1874 | 3989 => {
             (ErrorKind::ReadOnly, "connect to the primary")
         }
-        // The next connection makes the table again.
-        1146 => (
+        // The next connection makes the table again, or upgrades it.
+        1054 | 1146 => (
             ErrorKind::Unreachable,
-            "a lock table was dropped while in use",
+            "a lock table was dropped or replaced while in use",
         ),
         // Shutdown, a killed statement or session, a broken link, or a proxy without a server.
         1047

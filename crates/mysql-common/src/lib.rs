@@ -6,8 +6,7 @@
 //!
 //! Every operation is one script of SQL: it is sent in one piece, and the server runs it to its
 //! `COMMIT` without the client, so a frozen client holds up nobody. A script writes names and
-//! labels as hex literals, which no SQL mode or character set can reinterpret. The most frequent
-//! single statements are prepared, and bind them as bytes.
+//! labels as hex literals, which no SQL mode or character set can reinterpret.
 
 #[doc(hidden)]
 pub mod ledger;
@@ -25,9 +24,11 @@ mod error;
 mod fence;
 mod markers;
 mod options;
+mod record;
 mod server;
 mod settings;
 mod sweep;
+mod upgrade;
 
 pub use crate::fence::MySqlFence;
 pub use crate::options::MySqlOptions;

@@ -26,7 +26,8 @@ impl Store {
         Ok(Marker::new(UNIX_EPOCH + row.duration(1)?, last_run))
     }
 
-    /// Raises the marker of `name`, and never lowers it.
+    /// Raises the marker of `name`, and never lowers it. It leaves a table without its seal alone,
+    /// as a dump may be about to fill that.
     pub async fn raise_marker(
         &self,
         name: &str,
@@ -36,12 +37,17 @@ impl Store {
         let (name, at, keep_until) = (Hex(name.as_bytes()), micros(at), micros(keep_until));
         let script = format!(
             "INSERT INTO fencelock_markers (name, last_run, keep_until)
-             SELECT {name}, {at}, {keep_until} FROM DUAL WHERE NOT @@global.read_only
+             SELECT {name}, {at}, {keep_until} FROM DUAL
+             WHERE EXISTS (SELECT 1 FROM fencelock_markers sealed WHERE sealed.name = X'')
+               AND NOT @@global.read_only
              ON DUPLICATE KEY UPDATE last_run = GREATEST(last_run, {at}),
                                      keep_until = GREATEST(keep_until, {keep_until})"
         );
         match self.run(script).await?.last()?.matched {
-            0 => Err(self.demoted()),
+            0 => {
+                self.check_writable().await?;
+                Err(self.reconnect("fencelock_markers was emptied while in use"))
+            }
             _ => Ok(()),
         }
     }

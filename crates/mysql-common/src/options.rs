@@ -54,7 +54,7 @@ impl MySqlOptions {
     /// `?max-connections=N`.
     ///
     /// Four of them (two, below a limit of 8) serve short calls. On mysql-pessimistic each of the
-    /// others serves one held or awaited name. mysql-unique uses at most 9 in all.
+    /// others serves one exclusive holder. mysql-unique uses at most 9 in all.
     #[must_use]
     pub fn max_connections(mut self, limit: u32) -> Self {
         self.max_connections = limit;
@@ -129,7 +129,7 @@ impl MySqlOptions {
         Ok(options)
     }
 
-    /// Refuses the other backend's URL: the two do not exclude each other.
+    /// Refuses the other backend's URL, whose guards differ in what they offer.
     #[doc(hidden)]
     pub fn for_backend(self, own_scheme: &str) -> Result<Self> {
         let is_own =

@@ -13,10 +13,10 @@ use sqlx::{Connection as _, MySqlConnection};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
 
-pub use crate::connector::SESSION;
-use crate::connector::{Connector, IDLE_LIMIT};
+use crate::connector::Connector;
+pub use crate::connector::IDLE_LIMIT;
 pub use crate::server::Dialect;
-use crate::sql::{self, Replies, Sql};
+use crate::sql::{self, Replies};
 
 /// How long a borrower waits for another's connection when the server refuses a new one.
 const SERVER_FULL_PATIENCE: Duration = Duration::from_millis(500);
@@ -24,15 +24,11 @@ const SERVER_FULL_PATIENCE: Duration = Duration::from_millis(500);
 /// How long a login that has not ended keeps others waiting: its link may have gone silent.
 const SLOW_LOGIN: Duration = Duration::from_secs(1);
 
-/// A session, and what its borrowers remember of it.
+/// A connection that is set up for fencelock's scripts.
 #[derive(Debug)]
 pub struct Session {
     pub driver: MySqlConnection,
     pub dialect: Dialect,
-    /// Its `wait_timeout`.
-    pub idle_limit: Duration,
-    /// The token ceiling that this session first read, once it is set up to hold row locks.
-    pub token_floor: Option<u64>,
 }
 
 /// At most so many sessions.
@@ -82,6 +78,11 @@ impl Pool {
             Ok(Ok(permit)) => self.lend(permit).await.map(Some),
             _ => Ok(None),
         }
+    }
+
+    /// How many connections are not on loan.
+    pub(crate) fn available(&self) -> usize {
+        self.permits.available_permits()
     }
 
     /// Runs a script that leaves no transaction open.
@@ -137,7 +138,7 @@ impl Pool {
     fn reuse(&self) -> Option<Session> {
         let mut idle = self.idle.lock();
         std::iter::from_fn(|| idle.sessions.pop())
-            .find(|(session, since)| since.elapsed() < session.idle_limit * 3 / 4)
+            .find(|(_, since)| since.elapsed() < IDLE_LIMIT * 3 / 4)
             .map(|(session, _)| session)
     }
 
@@ -168,12 +169,7 @@ impl Pool {
 
     async fn open(&self) -> Result<Session> {
         match self.connector.open().await {
-            Ok((driver, dialect)) => Ok(Session {
-                driver,
-                dialect,
-                idle_limit: IDLE_LIMIT,
-                token_floor: None,
-            }),
+            Ok((driver, dialect)) => Ok(Session { driver, dialect }),
             Err(error) if error.kind() == ErrorKind::OutOfConnections => {
                 let another = tokio::time::timeout(SERVER_FULL_PATIENCE, self.next_returned());
                 another.await.map_err(|_| error)
@@ -224,12 +220,12 @@ pub struct Connection {
 
 impl Connection {
     /// After a call that is dropped midway, the connection is good only for dropping.
-    pub async fn run(&mut self, sql: impl Into<Sql>) -> Result<Replies> {
+    pub async fn run(&mut self, sql: String) -> Result<Replies> {
         let replies = sql::run(&mut self.session.driver, sql).await;
         replies.inspect_err(|error| self.pool.learn_from(error))
     }
 
-    /// Returns a session that is in no transaction and holds no named lock.
+    /// Returns a session that is in no transaction, holds no named lock and has its first settings.
     pub fn hand_back(self) {
         let mut idle = self.pool.idle.lock();
         if idle.closed {

@@ -5,12 +5,10 @@ use std::time::Duration;
 
 use fencelock_core::{Error, ErrorKind, Result, Token};
 use futures_util::TryStreamExt;
-use sqlx::mysql::{MySqlArguments, MySqlRow};
-use sqlx::{
-    Arguments, AssertSqlSafe, Decode, Either, Encode, Executor, MySql, MySqlConnection, Type,
-};
+use sqlx::mysql::MySqlRow;
+use sqlx::{AssertSqlSafe, Decode, Either, Executor, MySql, MySqlConnection};
 
-pub use crate::error::{DUPLICATE_KEY, cannot_prepare, error_number, is_contention};
+pub use crate::error::{DUPLICATE_KEY, error_number, is_contention};
 use crate::error::{from_driver, read_only};
 
 /// The server's clock, in microseconds since the epoch, whatever the session's time zone.
@@ -18,42 +16,6 @@ pub const CLOCK: &str = "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(
 
 /// Ends a `SELECT` that takes a shared lock. Each server skips the other's comment.
 pub const FOR_SHARE: &str = "/*!80000 FOR SHARE */ /*M! LOCK IN SHARE MODE */";
-
-/// What is sent in one round trip: a script, which is made from a `String`, or one statement with
-/// bound values, which is prepared once per session. Only columns of text can be read from the reply
-/// to that, since the others are then binary.
-#[derive(Clone, Debug)]
-pub struct Sql {
-    text: String,
-    values: Option<MySqlArguments>,
-}
-
-impl Sql {
-    /// Gives the next `?` its number.
-    #[must_use]
-    pub fn bind(self, number: impl Into<u64>) -> Self {
-        self.with(number.into())
-    }
-
-    /// Gives the next `UNHEX(?)` its bytes. Bound as they are, they would show in the process list,
-    /// and on MySQL 9 make everybody's reads of `information_schema.processlist` fail.
-    #[must_use]
-    pub fn bind_hex(self, bytes: &[u8]) -> Self {
-        self.with(hex::encode(bytes))
-    }
-
-    fn with<'a>(mut self, value: impl Encode<'a, MySql> + Type<MySql>) -> Self {
-        // Numbers and text always encode.
-        let _ = self.values.get_or_insert_default().add(value);
-        self
-    }
-}
-
-impl From<String> for Sql {
-    fn from(text: String) -> Self {
-        Self { text, values: None }
-    }
-}
 
 /// Bytes as a hex literal.
 #[derive(Clone, Copy, Debug)]
@@ -89,8 +51,6 @@ pub struct Reply {
     pub rows: Vec<Row>,
     /// The rows that the statement matched.
     pub matched: u64,
-    /// What the statement gave to `LAST_INSERT_ID`.
-    pub insert_id: u64,
 }
 
 impl Reply {
@@ -141,8 +101,12 @@ impl Row {
             .map_err(|_| unexpected())
     }
 
-    pub fn token(&self, column: usize) -> Result<Token> {
-        token(self.get(column)?)
+    /// `None` for zero, which stands for no token.
+    pub fn token(&self, column: usize) -> Result<Option<Token>> {
+        match self.get(column)? {
+            0 => Ok(None),
+            token => Token::new(token).map(Some).ok_or_else(unexpected),
+        }
     }
 
     /// Fails if the column, which holds `@@global.read_only`, is set. The server itself lets an
@@ -155,15 +119,9 @@ impl Row {
     }
 }
 
-/// A token that the server drew.
-pub fn token(value: u64) -> Result<Token> {
-    Token::new(value).ok_or_else(unexpected)
-}
-
 /// Sends `sql` in one piece. The server stops at the first statement that fails.
-pub async fn run(connection: &mut MySqlConnection, sql: impl Into<Sql>) -> Result<Replies> {
-    let Sql { text, values } = sql.into();
-    let mut stream = connection.fetch_many((AssertSqlSafe(text), values));
+pub async fn run(connection: &mut MySqlConnection, sql: String) -> Result<Replies> {
+    let mut stream = connection.fetch_many(AssertSqlSafe(sql));
     let (mut replies, mut rows) = (Vec::new(), Vec::new());
     while let Some(item) = stream.try_next().await.map_err(from_driver)? {
         match item {
@@ -171,7 +129,6 @@ pub async fn run(connection: &mut MySqlConnection, sql: impl Into<Sql>) -> Resul
             Either::Left(done) => replies.push(Reply {
                 rows: std::mem::take(&mut rows),
                 matched: done.rows_affected(),
-                insert_id: done.last_insert_id(),
             }),
         }
     }

@@ -13,8 +13,7 @@ use crate::connector::Connector;
 use crate::error::{DEADLOCK, read_only};
 use crate::pool::Pool;
 use crate::schema::Schema;
-use crate::sql::{Replies, Row, Sql, cannot_prepare, error_number};
-pub use crate::sweep::Sweeper;
+use crate::sql::{Replies, Row, error_number};
 
 /// How often a script is sent before its deadlock is reported.
 const DEADLOCK_TRIES: u32 = 10;
@@ -44,7 +43,11 @@ pub struct Store {
 
 impl Store {
     /// Does no I/O. The backend keeps at most `most_pinned` sessions waiting or holding.
-    pub fn new(options: MySqlOptions, schema: Schema, most_pinned: usize) -> Result<Arc<Self>> {
+    pub(crate) fn new(
+        options: MySqlOptions,
+        schema: Schema,
+        most_pinned: usize,
+    ) -> Result<Arc<Self>> {
         options.validate()?;
         let lanes = if options.max_connections < 8 { 1 } else { 2 };
         let pinned_size = (options.max_connections as usize - 2 * lanes).min(most_pinned);
@@ -62,12 +65,6 @@ impl Store {
         }))
     }
 
-    /// Opens the first connection, which checks the server and makes the tables.
-    pub async fn connect(&self) -> Result<()> {
-        self.short.take().await?.hand_back();
-        Ok(())
-    }
-
     /// The sessions that may wait or hold for long.
     pub fn pinned(&self) -> &Arc<Pool> {
         &self.pinned
@@ -76,7 +73,7 @@ impl Store {
     /// The error for a caller that found all of those in use.
     pub fn exhausted(&self) -> Error {
         let message = format!(
-            "all {} connections for held and awaited locks are in use; raise max-connections \
+            "all {} connections for held locks are in use; raise max-connections \
              above {}, or use mysql-unique, whose holders need none",
             self.pinned_size, self.options.max_connections
         );
@@ -84,14 +81,14 @@ impl Store {
     }
 
     /// Runs a short script that holds at most one transaction, and ends it.
-    pub async fn run(&self, script: impl Into<Sql>) -> Result<Replies> {
+    pub async fn run(&self, script: String) -> Result<Replies> {
         let _permit = self.general.acquire().await;
         self.run_for_holder(script).await
     }
 
     /// The same, on any connection for short scripts.
-    pub async fn run_for_holder(&self, script: impl Into<Sql>) -> Result<Replies> {
-        let (script, mut connection) = (script.into(), self.short.take().await?);
+    pub async fn run_for_holder(&self, script: String) -> Result<Replies> {
+        let mut connection = self.short.take().await?;
         let mut tries = 1;
         let replies = loop {
             let replies = tokio::select! {
@@ -104,12 +101,11 @@ impl Store {
                 Err(error) if error_number(&error) == Some(DEADLOCK) && tries < DEADLOCK_TRIES => {
                     tries += 1;
                 }
-                Err(error) if cannot_prepare(&error) => break Err(error),
-                replies => break Ok(replies?),
+                replies => break replies?,
             }
         };
         connection.hand_back();
-        replies
+        Ok(replies)
     }
 
     /// Ends the short scripts that have had no answer, and closes the idle connections, which the
@@ -122,6 +118,13 @@ impl Store {
         *last = Some(Instant::now());
         self.short.forget_idle();
         self.silence.notify_waiters();
+    }
+
+    /// Closes the idle connections for short scripts, and gives the error that says why.
+    pub(crate) fn reconnect(&self, cause: &str) -> Error {
+        self.short.forget_idle();
+        let message = format!("{cause}; check that the address leads to one primary that is up");
+        Error::new(ErrorKind::Unreachable, message)
     }
 
     async fn found_silent(&self) -> Error {
@@ -156,12 +159,12 @@ impl Store {
     }
 
     /// Undoes [`close`](Self::close), for a clone of the backend that goes on taking locks.
-    pub fn reopen(&self) {
+    pub(crate) fn reopen(&self) {
         self.short.reopen();
         self.pinned.reopen();
     }
 
-    pub async fn close(&self) {
+    pub(crate) async fn close(&self) {
         self.short.close().await;
         self.pinned.close().await;
     }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use fencelock_core::Result;
-use futures_util::future::BoxFuture;
 use tokio::sync::Mutex;
 
 use crate::sql::{CLOCK, Hex};
@@ -17,57 +16,31 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const TIME_LIMIT: Duration = Duration::from_secs(5);
 const ROWS_PER_COMMIT: usize = 256;
 
-/// A backend's own part of a sweep.
-type Chore = for<'a> fn(&'a Store) -> BoxFuture<'a, Result<()>>;
-
 /// Sweeps in the background of a client that takes locks: on its first, then at most once a second.
 #[derive(Debug)]
-pub struct Sweeper {
+pub(crate) struct Sweeper {
     store: Arc<Store>,
-    /// The tables with a `name`, an `owner` and an `expires_at`.
-    tables: &'static [&'static str],
-    chore: Option<Chore>,
     /// When the next sweep is due. A sweep holds it while it runs.
     due: Arc<Mutex<Instant>>,
 }
 
 impl Sweeper {
-    /// Sweeps the markers, and `tables`.
-    pub fn new(store: Arc<Store>, tables: &'static [&'static str]) -> Self {
+    pub(crate) fn new(store: Arc<Store>) -> Self {
         let due = Arc::new(Mutex::new(Instant::now()));
-        Self {
-            store,
-            tables,
-            chore: None,
-            due,
-        }
-    }
-
-    /// Ends each sweep with `chore`.
-    #[must_use]
-    pub fn then(mut self, chore: Chore) -> Self {
-        self.chore = Some(chore);
-        self
+        Self { store, due }
     }
 
     /// Returns at once.
-    pub fn start_if_due(&self) {
+    pub(crate) fn start_if_due(&self) {
         let Ok(mut due) = self.due.clone().try_lock_owned() else {
             return;
         };
         if *due > Instant::now() {
             return;
         }
-        let (store, tables, chore) = (self.store.clone(), self.tables, self.chore);
+        let store = self.store.clone();
         tokio::spawn(async move {
-            let sweep = async {
-                let scan = sweep(&store, tables).await?;
-                if let Some(chore) = chore {
-                    chore(&store).await?;
-                }
-                Result::<_>::Ok(scan)
-            };
-            let pause = match tokio::time::timeout(TIME_LIMIT, sweep).await {
+            let pause = match tokio::time::timeout(TIME_LIMIT, sweep(&store)).await {
                 Ok(Ok(scan)) => (scan * PAUSE_PER_SCAN).clamp(SHORTEST_PAUSE, LONGEST_PAUSE),
                 Ok(Err(error)) => {
                     tracing::debug!(%error, "expired rows were not swept");
@@ -80,17 +53,22 @@ impl Sweeper {
     }
 
     /// Gives a running sweep a moment to end, so that short-lived clients sweep too.
-    pub async fn finish(&self) {
+    pub(crate) async fn finish(&self) {
         let _ = tokio::time::timeout(Duration::from_millis(250), self.due.lock()).await;
     }
 }
 
 /// Scans without locking and deletes by key, so that no live row is touched. Returns how long the
 /// last scan took.
-async fn sweep(store: &Store, tables: &[&str]) -> Result<Duration> {
-    let mut targets = vec![("fencelock_markers", "NULL", format!("keep_until < {CLOCK}"))];
-    let expired = || "expires_at <= UTC_TIMESTAMP(6)".to_owned();
-    targets.extend(tables.iter().map(|&table| (table, "owner", expired())));
+async fn sweep(store: &Store) -> Result<Duration> {
+    let targets = [
+        ("fencelock_markers", "NULL", format!("keep_until < {CLOCK}")),
+        (
+            "fencelock_leases",
+            "owner",
+            "expires_at <= UTC_TIMESTAMP(6)".to_owned(),
+        ),
+    ];
     let scans = targets.iter().map(|(table, owner, expired)| {
         format!("SELECT name, {owner} FROM {table} WHERE {expired} LIMIT {ROWS_PER_COMMIT}")
     });

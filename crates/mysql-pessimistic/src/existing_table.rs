@@ -11,7 +11,10 @@ use fencelock_mysql_common::sql::{
 use fencelock_mysql_common::store::Store;
 
 use crate::mysql_pessimistic::Shared;
-use crate::row::{LockRow, latch};
+use crate::row::LockRow;
+
+/// The longest name of a lease.
+const NAME_BYTES: usize = 255;
 
 #[derive(Clone, Debug)]
 pub(crate) struct ExistingTable {
@@ -30,7 +33,7 @@ impl ExistingTable {
     /// The row whose name is equal to `name` by the table's collation.
     pub(crate) async fn find(&self, store: &Store, name: &str) -> Result<Option<LockRow>> {
         let replies = store.run(self.lookup(name)).await;
-        self.found(&replies.map_err(|error| self.explain(error))?, 0, name)
+        self.found(&replies.map_err(|error| self.explain(error))?, 0)
     }
 
     /// Finds or adds the row. `None` if another client's lock on the missing name, or on the gap
@@ -40,18 +43,19 @@ impl ExistingTable {
         shared: Arc<Shared>,
         name: String,
     ) -> Result<Option<LockRow>> {
-        if let Some(row) = self.find(&shared.store, &name).await? {
+        if let Some(row) = self.find(shared.ledger.store(), &name).await? {
             return Ok(Some(row));
         }
         let (table, lookup) = (&self.quoted, self.lookup(&name));
-        let (latch, text) = (latch(Hex(name.as_bytes())), text(&name));
+        // An insert that meets a row waits for its holder, so racing clients take turns.
+        let latch = format!("CONCAT('fencelock:add:', CRC32({}))", Hex(name.as_bytes()));
+        let text = text(&name);
         let script = format!(
             "SET SESSION innodb_lock_wait_timeout = 1;
              DO GET_LOCK({latch}, 1);
              INSERT INTO {table} (resource_name) SELECT {text} FROM DUAL
              WHERE NOT @@global.read_only AND NOT EXISTS ({lookup});
              {lookup};
-             COMMIT;
              DO RELEASE_LOCK({latch});
              SET SESSION innodb_lock_wait_timeout = 10"
         );
@@ -59,62 +63,71 @@ impl ExistingTable {
         let row = match connection.run(script).await {
             Ok(replies) => {
                 connection.hand_back();
-                self.found(&replies, 3, &name)?
+                self.found(&replies, 3)?
             }
             Err(error) => {
                 drop(connection);
                 match error_number(&error) {
-                    _ if is_contention(&error) => return self.find(&shared.store, &name).await,
-                    Some(DUPLICATE_KEY) => self.find(&shared.store, &name).await?,
+                    _ if is_contention(&error) => {
+                        return self.find(shared.ledger.store(), &name).await;
+                    }
+                    Some(DUPLICATE_KEY) => self.find(shared.ledger.store(), &name).await?,
                     _ => return Err(self.explain(error)),
                 }
             }
         };
         if row.is_none() {
-            shared.store.check_writable().await?;
+            shared.ledger.store().check_writable().await?;
             return Err(self.cannot_hold());
         }
         Ok(row)
     }
 
-    /// The names and rows that follow the id `cursor`, and the cursor of the next page.
+    /// The rows that follow the id `cursor`, and the cursor of the next page.
     pub(crate) async fn page(
         &self,
         store: &Store,
         cursor: Option<&str>,
-    ) -> Result<(Vec<(String, LockRow)>, Option<String>)> {
+    ) -> Result<(Vec<LockRow>, Option<String>)> {
         let after: i128 = cursor
             .map_or(Ok(i64::MIN.into()), str::parse)
             .map_err(|_| unexpected())?;
         let script = format!(
             "SELECT id, CONVERT(resource_name USING utf8mb4) FROM {}
-             WHERE id > {after} AND resource_name IS NOT NULL ORDER BY id LIMIT {PAGE}",
+             WHERE id > {after} AND LENGTH(CONVERT(resource_name USING utf8mb4)) BETWEEN 1 AND {NAME_BYTES}
+             ORDER BY id LIMIT {PAGE}",
             self.quoted
         );
         let replies = store.run(script).await?;
         let found = &replies.last()?.rows;
         let rows = found
             .iter()
-            .map(|row| Ok((row.text(1)?, self.row(&row.text(0)?, &row.text(1)?)?)));
+            .map(|row| self.row(&row.text(0)?, &row.text(1)?));
         let next = found.get(PAGE - 1).map(|row| row.text(0)).transpose()?;
         Ok((rows.collect::<Result<_>>()?, next))
     }
 
     fn lookup(&self, name: &str) -> String {
         format!(
-            "SELECT id FROM {} WHERE resource_name = {}",
+            "SELECT id, CONVERT(resource_name USING utf8mb4) FROM {} WHERE resource_name = {}",
             self.quoted,
             text(name)
         )
     }
 
-    fn found(&self, replies: &Replies, statement: usize, name: &str) -> Result<Option<LockRow>> {
+    fn found(&self, replies: &Replies, statement: usize) -> Result<Option<LockRow>> {
         let row = replies.get(statement)?.rows.first();
-        row.map(|row| self.row(&row.text(0)?, name)).transpose()
+        row.map(|row| self.row(&row.text(0)?, &row.text(1)?))
+            .transpose()
     }
 
     /// A client that locks by name locks this primary key too. The row may be renamed meanwhile.
+    ///
+    /// Its lease has the `name` that the row spells, so names that are equal by the collation share one.
     fn row(&self, id: &str, name: &str) -> Result<LockRow> {
+        if !(1..=NAME_BYTES).contains(&name.len()) {
+            return Err(self.cannot_hold());
+        }
         let id: i128 = id
             .parse()
             .map_err(|_| self.unfit("its id is not an integer"))?;
@@ -123,7 +136,7 @@ impl ExistingTable {
             self.quoted,
             text(name)
         );
-        Ok(LockRow::existing(format!("{}/{id}", self.name), place))
+        Ok(LockRow::existing(name, place))
     }
 
     fn explain(&self, error: Error) -> Error {

@@ -1,256 +1,200 @@
 //! The open transaction of an exclusive grant.
 //!
-//! Closing its connection frees the lock. So a call that is dropped leaves its request in flight for
-//! the next one, and whatever does close the connection revokes the grant first.
+//! The lease keeps fencelock's clients out, so the lock outlasts the transaction. It is lost with it
+//! only where that matters: when the holder's SQL finds its work gone, and on a table of the user's,
+//! whose other clients heed only the row.
 
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use fencelock_core::backend::{Grant, Request, Revocation};
-use fencelock_core::{Error, ErrorKind, Result, Token};
 use fencelock_mysql_common::pool::Connection;
-use fencelock_mysql_common::sql::{Replies, error_number};
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use fencelock_mysql_common::sql::error_number;
 use sqlx::{Connection as _, MySqlConnection};
 use tokio::sync::Mutex;
+use tokio::time::timeout;
 
-use crate::attempt::Locked;
+use crate::attempt::{Outcome, attempt};
 use crate::mysql_pessimistic::Shared;
 use crate::row::LockRow;
-use crate::session::{close, granted_ttl, lease_for, put_away};
+use crate::session::{close, last_for, roll_back};
 
 /// It fails once the transaction that set the savepoint has ended, although the session lives on.
 pub(crate) const PROOF: &str = "RELEASE SAVEPOINT fencelock";
-const SAVEPOINT: &str = "SAVEPOINT fencelock";
+pub(crate) const SAVEPOINT: &str = "SAVEPOINT fencelock";
+pub(crate) const NO_SUCH_SAVEPOINT: u16 = 1305;
+
+/// How long a release waits for its rollback. After that, the next holder ends the session.
+const ROLLBACK_PATIENCE: Duration = Duration::from_millis(250);
+/// How long an unanswered rollback keeps its connection.
+const ROLLBACK_LIMIT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Holding {
     pub(crate) shared: Arc<Shared>,
     pub(crate) row: LockRow,
     pub(crate) request: Request,
-    token: Token,
-    since: Instant,
     revocation: Revocation,
+    /// How long the session may be silent.
+    ttl: parking_lot::Mutex<Duration>,
+    /// Whether a commit has taken over the transaction and the lease's release.
+    committing: AtomicBool,
     state: Mutex<State>,
 }
 
 struct State {
-    wire: Wire,
-    ttl: Duration,
-    /// When the server last answered.
-    heard: Instant,
-    /// Whether the savepoint and the notice have been sent. Until then nothing has run that could
-    /// end the transaction.
-    posted: bool,
+    /// `None` once the transaction has ended.
+    connection: Option<Connection>,
     /// Whether the holder's own SQL has run, which may have changed the session.
     lent: bool,
-    lost: bool,
-}
-
-enum Wire {
-    Idle(Connection),
-    Busy(BoxFuture<'static, (Connection, Result<Replies>)>),
-    /// Closed here, though the server may not know yet.
-    Closed,
-    /// With the holder, who commits.
-    Committing,
-    Released,
 }
 
 impl Holding {
-    pub(crate) fn new(shared: Arc<Shared>, row: LockRow, request: Request, locked: Locked) -> Self {
-        let since = Instant::now();
-        Self {
+    pub(crate) fn new(
+        shared: Arc<Shared>,
+        row: LockRow,
+        request: Request,
+        connection: Connection,
+    ) -> Arc<Self> {
+        Arc::new(Self {
             state: Mutex::new(State {
-                ttl: locked.connection.session.idle_limit,
-                wire: Wire::Idle(locked.connection),
-                heard: since,
-                posted: false,
+                connection: Some(connection),
                 lent: false,
-                lost: false,
             }),
-            token: locked.token,
             revocation: Revocation::default(),
+            ttl: parking_lot::Mutex::new(request.ttl()),
+            committing: AtomicBool::new(false),
             shared,
             row,
             request,
-            since,
-        }
+        })
     }
 
-    pub(crate) fn grant(self: &Arc<Self>) -> Grant {
-        Grant::new(self.token, granted_ttl(self.request.ttl()))
+    pub(crate) fn attach_to(self: &Arc<Self>, grant: Grant) -> Grant {
+        grant
             .revoked_by(self.revocation.clone())
             .with_attachment(self.clone())
     }
 
-    /// Posts the notice, unless that has been done.
-    pub(crate) async fn announce(&self) {
-        let mut state = self.state.lock().await;
-        if !state.posted {
-            self.confirm(&mut state, true).await;
-        }
+    pub(crate) fn is_committing(&self) -> bool {
+        self.committing.load(Ordering::SeqCst)
     }
 
-    pub(crate) async fn renew(&self, ttl: Duration) -> Result<Option<Duration>> {
-        let mut state = self.state.lock().await;
-        if let Wire::Committing = state.wire {
-            return Err(Error::new(
-                ErrorKind::Lost,
-                "no longer held, as it is being committed",
-            ));
+    /// Makes the session last `ttl` from now, and says whether the lock can still be held.
+    ///
+    /// It runs in a task, since a dropped request would cost the connection.
+    pub(crate) async fn keep_alive(self: &Arc<Self>, ttl: Duration) -> bool {
+        *self.ttl.lock() = ttl;
+        let this = self.clone();
+        if self.row.is_own() {
+            // Whatever is using the session ends with a proof of its own.
+            tokio::spawn(async move {
+                if let Ok(mut state) = this.state.try_lock() {
+                    this.prove(&mut state).await;
+                }
+            });
+            return true;
         }
-        state.ttl = granted_ttl(ttl);
-        Ok(self.confirm(&mut state, true).await.then_some(state.ttl))
+        let proof = async move { this.prove(&mut *this.state.lock().await).await };
+        tokio::spawn(proof).await.unwrap_or(false)
     }
 
-    /// Restarts the ttl and proves that the transaction is open, or else loses the lock.
-    async fn confirm(&self, state: &mut State, with_notice: bool) -> bool {
-        let mut answer = self.prove(state, with_notice).await;
-        // The server may refuse the notice and keep the transaction.
-        if with_notice
-            && let Some(Err(error)) = &answer
-            && error_number(error).is_some()
-            && error.kind() != ErrorKind::ReadOnly
-        {
-            answer = self.prove(state, false).await;
-        }
-        match answer {
-            Some(Ok(())) => state.heard = Instant::now(),
-            Some(Err(_)) => {
-                self.revocation.revoke();
-                (state.wire, state.lost) = (Wire::Closed, true);
-            }
-            None => {}
-        }
-        matches!(answer, Some(Ok(())))
-    }
-
-    /// `None` if there is no connection to ask on.
-    async fn prove(&self, state: &mut State, with_notice: bool) -> Option<Result<()>> {
-        let mut connection = state.take_connection(Wire::Closed).await?;
-        let (ttl, store) = (state.ttl, &self.shared.store);
-        let mut script = Vec::new();
-        if mem::replace(&mut state.posted, true) {
-            script.push(PROOF.to_owned());
-        }
-        script.extend([SAVEPOINT.to_owned(), lease_for(&mut connection, ttl)]);
-        if with_notice {
-            let (notices, age) = (self.shared.notices(), self.since.elapsed());
-            script.push(notices.post(&self.row, &self.request, self.token, age, ttl));
-        }
-        script.push("SELECT @@global.read_only".to_owned());
-        let exchange = async move {
-            let replies = connection.run(script.join(";")).await;
-            (connection, replies)
+    /// Starts the session's ttl again, and says whether its transaction is still the first one.
+    async fn prove(&self, state: &mut State) -> bool {
+        let Some(mut connection) = state.connection.take() else {
+            return false;
         };
-        state.wire = Wire::Busy(exchange.boxed());
-        let replies = state.answer().await?;
-        Some(replies.and_then(|replies| store.require_writable(replies.last()?.row()?, 0)))
+        // Declared after the connection, so it is dropped first.
+        let mut unproven = RevokeOnDrop((!self.row.is_own()).then_some(&self.revocation));
+        let ttl = *self.ttl.lock();
+        let script = format!("{PROOF}; {SAVEPOINT}; {}", last_for(ttl));
+        match timeout(ttl, connection.run(script)).await {
+            Ok(Ok(_)) => {
+                (unproven.0, state.connection) = (None, Some(connection));
+                return true;
+            }
+            // The holder's own SQL may have committed the row.
+            Ok(Err(error)) if error_number(&error) == Some(NO_SUCH_SAVEPOINT) => {
+                if let Some(remove) = self.row.remove() {
+                    let tidy = connection.run(format!("ROLLBACK; {remove}; COMMIT"));
+                    let _ = timeout(ROLLBACK_PATIENCE, tidy).await;
+                }
+            }
+            _ => {}
+        }
+        false
     }
 
-    /// Runs the holder's own SQL. The result comes with whether the lock outlasted it; `None` means
-    /// that it was lost before.
+    /// The connection, with its transaction proven. One that ended before any work is begun again.
+    async fn proven_connection(&self, state: &mut State) -> Option<Connection> {
+        if self.prove(state).await {
+            return state.connection.take();
+        }
+        if state.lent || !self.row.is_own() {
+            return None;
+        }
+        let (shared, row, request) = (self.shared.clone(), self.row.clone(), self.request.clone());
+        match attempt(shared, row, request, Duration::ZERO).await {
+            Ok(Outcome::Locked(connection)) => Some(*connection),
+            _ => None,
+        }
+    }
+
+    /// Runs the holder's own SQL. The result comes with whether the transaction outlasted it; `None`
+    /// means that it had ended before. Either end loses the lock.
     pub(crate) async fn lend<T>(
         &self,
         work: impl AsyncFnOnce(&mut MySqlConnection) -> T,
     ) -> Option<(T, bool)> {
         let mut state = self.state.lock().await;
-        let mut connection = self.proven_connection(&mut state, Wire::Closed).await?;
+        let mut connection;
         // Declared after the connection, so it is dropped first.
-        let mut midway = RevokeOnDrop(Some(&self.revocation));
-        let driver = &mut connection.session.driver;
-        if !mem::replace(&mut state.lent, true) {
-            // Otherwise sqlx knows of no transaction, and its `begin` would commit this one.
-            mem::forget(driver.begin_with("DO 0").await.ok()?);
-        }
-        let result = work(driver).await;
-        midway.0 = None;
-        state.wire = Wire::Idle(connection);
         let mut unproven = RevokeOnDrop(Some(&self.revocation));
-        let held = self.confirm(&mut state, false).await;
-        unproven.0 = None;
-        Some((result, held))
+        if state.lent {
+            connection = state.connection.take()?;
+        } else {
+            connection = self.proven_connection(&mut state).await?;
+            state.lent = true;
+            // Otherwise sqlx knows of no transaction, and its `begin` would commit this one.
+            mem::forget(connection.session.driver.begin_with("DO 0").await.ok()?);
+        }
+        let result = work(&mut connection.session.driver).await;
+        state.connection = Some(connection);
+        let open = self.prove(&mut state).await;
+        unproven.0.take_if(|_| open);
+        Some((result, open))
     }
 
     /// Hands the transaction over for its `COMMIT`. The release that follows sends nothing.
     pub(crate) async fn surrender(&self) -> Option<Connection> {
-        let mut state = self.state.lock().await;
-        self.proven_connection(&mut state, Wire::Committing).await
+        let connection = self.proven_connection(&mut *self.state.lock().await).await;
+        self.committing
+            .store(connection.is_some(), Ordering::SeqCst);
+        connection
     }
 
-    /// The connection, with its savepoint set and no answer outstanding.
-    async fn proven_connection(&self, state: &mut State, leave: Wire) -> Option<Connection> {
-        let known = state.posted && matches!(state.wire, Wire::Idle(_));
-        if !known && !self.confirm(state, true).await {
-            return None;
-        }
-        state.take_connection(leave).await
-    }
-
-    /// Rolls back, and tells whether the lock was held until now.
-    pub(crate) async fn release(&self) -> Result<bool> {
-        let mut state = self.state.lock().await;
-        // Taken out, so that a release that goes unanswered closes the connection.
-        let connection = match mem::replace(&mut state.wire, Wire::Closed) {
-            Wire::Idle(connection) => Some(connection),
-            Wire::Busy(exchange) => Some(exchange.await.0),
-            Wire::Closed => None,
-            over @ (Wire::Committing | Wire::Released) => {
-                state.wire = Wire::Released;
-                return Ok(matches!(over, Wire::Committing));
-            }
-        };
-        if let Some(connection) = connection {
-            if self.roll_back(&mut state, connection).await.is_ok() {
-                state.wire = Wire::Released;
-                return Ok(true);
-            }
-            state.lost |= state.heard.elapsed() >= state.ttl;
-        }
-        let owner = *self.request.owner().as_bytes();
-        let broken = self.shared.notices().clear(&self.row, &owner).await?;
-        state.wire = Wire::Released;
-        Ok(!broken && !state.lost)
-    }
-
-    async fn roll_back(&self, state: &mut State, mut connection: Connection) -> Result<()> {
-        match (state.lent, state.posted) {
-            (true, _) => {
-                connection.run("ROLLBACK".to_owned()).await?;
-                close(connection).await;
-                Ok(())
-            }
-            (_, true) => {
-                put_away(connection, &format!("ROLLBACK; {}", self.row.pass_latch())).await
-            }
-            _ => put_away(connection, "ROLLBACK").await,
-        }
-    }
-}
-
-impl State {
-    /// Waits for the request in flight, if there is one.
-    async fn answer(&mut self) -> Option<Result<Replies>> {
-        let Wire::Busy(exchange) = &mut self.wire else {
-            return None;
-        };
-        let (connection, replies) = exchange.await;
-        self.wire = Wire::Idle(connection);
-        Some(replies)
-    }
-
-    /// An earlier call's answer is too old to confirm anything, so it is thrown away.
-    async fn take_connection(&mut self, leave: Wire) -> Option<Connection> {
-        self.answer().await;
-        match mem::replace(&mut self.wire, leave) {
-            Wire::Idle(connection) => Some(connection),
-            other => {
-                self.wire = other;
-                None
-            }
-        }
+    /// Rolls back, and waits a moment for that.
+    pub(crate) async fn end(self: Arc<Self>) {
+        let started = Instant::now();
+        let rollback = tokio::spawn(async move {
+            let mut state = self.state.lock().await;
+            let Some(mut connection) = state.connection.take() else {
+                return;
+            };
+            let _ = timeout(ROLLBACK_LIMIT, async {
+                match roll_back(&mut connection).await {
+                    // A slow one may have been found by the next holder, who is about to kill it.
+                    Ok(()) if state.lent || started.elapsed() >= ROLLBACK_PATIENCE => {
+                        close(connection).await;
+                    }
+                    Ok(()) => connection.hand_back(),
+                    Err(_) => {}
+                }
+            })
+            .await;
+        });
+        let _ = timeout(ROLLBACK_PATIENCE, rollback).await;
     }
 }
 

@@ -15,30 +15,24 @@
 //!
 //! # The protocol
 //!
-//! 1. **Lock** is `SELECT … FOR UPDATE` of the name's row, in an open transaction. An empty result
-//!    is no lock: a missing row is committed first, and rows that nobody locks are swept.
-//! 2. The **token** is read once the row is locked: a committed base, plus how far the server's
-//!    `UUID_SHORT()` has counted since. A session uses no base older than itself, so a restart repeats none.
-//! 3. **Expiry** is the session's `wait_timeout`. A **renewal** restarts it, and proves by a
-//!    savepoint that the transaction is still the first one. **Release** ends the transaction.
-//! 4. A waiter blocks on the row for 50 ms, and then commits a **ticket**, which keeps its place.
-//!    Whoever gets the row while another's ticket is first gives it back.
-//! 5. **Readers and permits** are tickets that stay. One holds once it is admitted and has then
-//!    locked the row for a moment, which shows that no exclusive holder is left.
-//! 6. A holder describes itself in a **notice** that it never commits, and that `status` reads.
+//! 1. **Lock** takes the committed lease that mysql-unique takes, with its queue, its token and its
+//!    recovery. That alone keeps out the clients of both backends, and is all that a reader or a
+//!    permit has.
+//! 2. An exclusive holder then locks the name's **row** `FOR UPDATE`, in an open transaction. If an
+//!    earlier holder's session still has the row, it kills that session.
+//! 3. **Renewal** is the lease's. It also restarts the session's `wait_timeout`, and proves by a
+//!    savepoint that the transaction is still the first one.
+//! 4. **Release** rolls back, and deletes the lease. A [`Transaction`] instead deletes the lease
+//!    inside the transaction, so its work commits only if the lease was still held.
 //!
-//! A lock lives in its connection. If that is reset or killed, the lock is free before its holder
-//! knows, and only the token protects the data.
+//! A connection that dies rolls the work back, but the lease stays, so no rival is let in.
 
-mod announcer;
 mod attempt;
-mod epoch;
 mod existing_table;
 mod holding;
 mod inspect;
 mod lease;
 mod mysql_pessimistic;
-mod notice;
 mod row;
 mod schema;
 mod session;

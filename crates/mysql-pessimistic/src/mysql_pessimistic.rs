@@ -1,53 +1,40 @@
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
-use fencelock_core::backend::{Backend, BreakScope, Lease, Marker, Page, Request, async_trait};
-use fencelock_core::support::Batcher;
+use fencelock_core::backend::{
+    Backend, BreakScope, Lease, Marker, Page, Recovery, Request, async_trait,
+};
 use fencelock_core::{Error, ErrorKind, Finding, Holder, Mode, Result, Status};
 use fencelock_mysql_common::MySqlOptions;
-use fencelock_mysql_common::ledger::Ledger;
+use fencelock_mysql_common::ledger::{CommittedLease, Ledger};
 use fencelock_mysql_common::pool::Connection;
-use fencelock_mysql_common::store::{Store, Sweeper};
-use futures_util::FutureExt;
-use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
-use crate::announcer::Announcer;
-use crate::epoch::Epochs;
 use crate::existing_table::ExistingTable;
 use crate::lease::RowLease;
-use crate::notice::Notices;
-use crate::row;
-use crate::schema::{SideTables, schema};
+use crate::schema::schema;
 
 const SCHEME: &str = "mysql+pessimistic";
 
 /// How long a call waits for one of the backend's connections to come free.
 const CONNECTION_PATIENCE: Duration = Duration::from_millis(500);
-/// Grants this close together are a rapid series.
-const RAPID: Duration = Duration::from_millis(100);
 
-/// The backend whose lock is a row lock in an open transaction. Clones share its connections.
+/// The backend whose lock is a committed lease, and a row lock in an open transaction. Clones
+/// share its connections.
 #[derive(Clone)]
 pub struct MySqlPessimistic(Arc<Shared>);
 
 pub(crate) struct Shared {
-    pub(crate) store: Arc<Store>,
+    pub(crate) ledger: Arc<Ledger>,
     pub(crate) existing: Option<ExistingTable>,
-    pub(crate) side: &'static SideTables,
-    pub(crate) ledger: Ledger,
-    pub(crate) epochs: Batcher<Epochs>,
-    pub(crate) sweeper: Sweeper,
-    pub(crate) announcer: Announcer,
     /// The commits that go on after their guards are released.
     pub(crate) commits: TaskTracker,
-    last_grant: Mutex<Option<Instant>>,
 }
 
 impl MySqlPessimistic {
-    /// Connects to `mysql+pessimistic://user:password@host:port/database`, or the same with
-    /// `mysql://`, and makes the tables that are missing.
+    /// Connects to `mysql+pessimistic://user:password@host:port/database`, and makes or upgrades
+    /// the tables. The first use of a database takes up to 3 s.
     ///
     /// The URL takes sqlx's parameters, such as `ssl-mode`, and those of [`MySqlOptions`]:
     /// `max-connections`, and `table` to lock the rows of an existing table.
@@ -88,7 +75,7 @@ impl MySqlPessimistic {
     /// As for [`connect`](Self::connect).
     pub async fn connect_with(options: impl Into<MySqlOptions>) -> Result<Self> {
         let backend = Self::connect_lazy_with(options)?;
-        backend.0.store.connect().await?;
+        backend.0.ledger.connect().await?;
         Ok(backend)
     }
 
@@ -104,22 +91,11 @@ impl MySqlPessimistic {
             .existing_table()
             .map(ExistingTable::new)
             .transpose()?;
-        let (schema, side) = schema(options.existing_table());
-        let store = Store::new(options, schema, usize::MAX)?;
-        let mut sweeper = Sweeper::new(store.clone(), &side.both);
-        if existing.is_none() {
-            sweeper = sweeper.then(|store| row::sweep(store).boxed());
-        }
+        let schema = schema(options.existing_table());
         Ok(Self(Arc::new(Shared {
-            ledger: Ledger::new(store.clone(), side.queue),
-            epochs: Batcher::new(Epochs(store.clone()), 1, 256),
-            announcer: Announcer::default(),
-            commits: TaskTracker::new(),
-            last_grant: Mutex::default(),
-            store,
+            ledger: Ledger::new(options, schema, true)?,
             existing,
-            side,
-            sweeper,
+            commits: TaskTracker::new(),
         })))
     }
 
@@ -141,28 +117,15 @@ impl MySqlPessimistic {
             .existing_table()
             .map(ExistingTable::new)
             .transpose()?;
-        Ok(schema(options.existing_table()).0.ddl())
+        Ok(schema(options.existing_table()).ddl())
     }
 }
 
 impl Shared {
     pub(crate) async fn pinned_connection(&self) -> Result<Connection> {
-        let connection = self.store.pinned().take_within(CONNECTION_PATIENCE).await?;
-        connection.ok_or_else(|| self.store.exhausted())
-    }
-
-    pub(crate) fn notices(&self) -> Notices<'_> {
-        Notices {
-            store: &self.store,
-            table: self.side.notices,
-        }
-    }
-
-    /// Records a grant, and tells whether it continues a rapid series.
-    pub(crate) fn follows_a_grant(&self) -> bool {
-        let mut last = self.last_grant.lock();
-        last.replace(Instant::now())
-            .is_some_and(|last| last.elapsed() < RAPID)
+        let store = self.ledger.store();
+        let connection = store.pinned().take_within(CONNECTION_PATIENCE).await?;
+        connection.ok_or_else(|| store.exhausted())
     }
 }
 
@@ -173,15 +136,19 @@ impl Backend for MySqlPessimistic {
     }
 
     fn lease(&self, request: Request) -> Result<Box<dyn Lease>> {
-        if self.0.existing.is_some() && request.mode() != Mode::Exclusive {
-            return Err(Error::new(
+        match request.mode() {
+            Mode::Exclusive => Ok(Box::new(RowLease::new(self.0.clone(), request))),
+            _ if self.0.existing.is_some() => Err(Error::new(
                 ErrorKind::Unsupported,
                 "an existing table offers only the mutex, as its other clients would not see a \
                  reader or a permit; leave out ?table= for those",
-            ));
+            )),
+            // It refuses a mode that it does not know.
+            _ => Ok(Box::new(CommittedLease::new(
+                self.0.ledger.clone(),
+                request,
+            )?)),
         }
-        self.0.store.reopen();
-        Ok(Box::new(RowLease::new(self.0.clone(), request)))
     }
 
     async fn status(&self, name: &str) -> Result<Status> {
@@ -197,30 +164,36 @@ impl Backend for MySqlPessimistic {
     }
 
     async fn marker(&self, name: &str) -> Result<Marker> {
-        self.0.store.marker(name).await
+        self.0.ledger.store().marker(name).await
     }
 
     async fn raise_marker(&self, name: &str, at: SystemTime, keep_until: SystemTime) -> Result<()> {
-        self.0.store.raise_marker(name, at, keep_until).await
+        self.0
+            .ledger
+            .store()
+            .raise_marker(name, at, keep_until)
+            .await
     }
 
     async fn check_settings(&self) -> Result<Vec<Finding>> {
-        self.0.store.check_settings().await
+        self.0.ledger.store().check_settings().await
+    }
+
+    fn recoveries(&self) -> Vec<Recovery> {
+        vec![self.0.ledger.recovery()]
     }
 
     async fn close(&self) {
-        self.0.announcer.close();
         self.0.commits.close();
         self.0.commits.wait().await;
-        self.0.sweeper.finish().await;
-        self.0.store.close().await;
+        self.0.ledger.close().await;
     }
 }
 
 impl fmt::Debug for MySqlPessimistic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("MySqlPessimistic")
-            .field(&self.0.store)
+            .field(&self.0.ledger)
             .finish()
     }
 }

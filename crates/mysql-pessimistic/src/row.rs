@@ -1,25 +1,17 @@
-//! The row that is a name's lock: how it is found, made, probed and swept.
+//! The row that an exclusive holder locks, and the statements on it.
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fencelock_core::Result;
 use fencelock_mysql_common::pool::Dialect;
 use fencelock_mysql_common::sql::{FOR_SHARE, Hex};
-use fencelock_mysql_common::store::Store;
 
-/// A row this old is deleted when it is found unlocked. A lock writes nothing, so age is all there
-/// is to go by; a name in steady use pays one more commit each time.
-const OLD: &str = "created_at < UTC_TIMESTAMP(6) - INTERVAL 3 SECOND";
-const SWEPT_PER_COMMIT: usize = 32;
-/// A named lock that keeps other clients from sweeping the same rows at the same time.
-const SWEEPING: &str = "CONCAT('fencelock:sweep:', CRC32(DATABASE()))";
-
+/// It displays as `table WHERE condition`.
 #[derive(Clone, Debug)]
 pub(crate) struct LockRow {
-    /// What the row is called in the side tables.
-    pub(crate) key: Arc<str>,
+    /// The name of its lease.
+    pub(crate) name: Arc<str>,
     /// `table WHERE condition`, for a row of the user's table.
     existing: Option<Arc<str>>,
 }
@@ -27,14 +19,14 @@ pub(crate) struct LockRow {
 impl LockRow {
     pub(crate) fn own(name: &str) -> Self {
         Self {
-            key: name.into(),
+            name: name.into(),
             existing: None,
         }
     }
 
-    pub(crate) fn existing(key: String, table_and_condition: String) -> Self {
+    pub(crate) fn existing(name: &str, table_and_condition: String) -> Self {
         Self {
-            key: key.into(),
+            name: name.into(),
             existing: Some(table_and_condition.into()),
         }
     }
@@ -43,40 +35,49 @@ impl LockRow {
         self.existing.is_none()
     }
 
-    pub(crate) fn hex(&self) -> Hex<'_> {
-        Hex(self.key.as_bytes())
+    fn hex(&self) -> Hex<'_> {
+        Hex(self.name.as_bytes())
     }
 
-    /// A named lock that covers the short steps on this row, so that nobody mistakes one for a
-    /// holder: making, probing, sweeping and breaking. It is held only within one script, and names
-    /// that share one lose nothing but time.
-    pub(crate) fn latch(&self) -> String {
-        latch(self.hex())
-    }
-
-    /// The statement that takes the latch. It waits for longer than any call may, so no caller goes
-    /// on without it.
-    pub(crate) fn take_latch(&self) -> String {
-        format!("DO GET_LOCK({}, 10)", self.latch())
-    }
-
-    /// The statement that waits until whoever has the latch is done.
-    pub(crate) fn pass_latch(&self) -> String {
-        format!("{}, RELEASE_LOCK({})", self.take_latch(), self.latch())
-    }
-
-    /// Returns one row if it got the lock, and fails if that takes longer than `limit`.
-    pub(crate) fn lock_within(&self, shared: bool, dialect: Dialect, limit: Duration) -> String {
+    /// The named lock that a session holds along with the row, by which others find that session.
+    /// Such names belong to the whole server.
+    pub(crate) fn tag(&self) -> String {
         format!(
-            "{} 1 FROM {self} {}",
-            dialect.select_within(limit),
-            mode(shared)
+            "CONCAT('fencelock:row:', LEFT(SHA2(CONCAT(HEX(DATABASE()), '/', HEX({})), 256), 48))",
+            self.hex()
         )
     }
 
-    /// Returns one row if it got the lock, and does not wait.
-    pub(crate) fn try_lock(&self, shared: bool) -> String {
-        format!("SELECT 1 FROM {self} {} SKIP LOCKED", mode(shared))
+    /// Adds the row of our own table in the open transaction, so that a rollback leaves nothing. It
+    /// does not wait for an earlier holder's session.
+    pub(crate) fn add(&self) -> Option<String> {
+        self.is_own().then(|| {
+            format!(
+                "INSERT INTO fencelock_locks (name) SELECT {} FROM DUAL
+                 WHERE IS_FREE_LOCK({}) AND NOT @@global.read_only
+                 ON DUPLICATE KEY UPDATE name = name",
+                self.hex(),
+                self.tag()
+            )
+        })
+    }
+
+    /// Keeps the row of our own table out of a commit.
+    pub(crate) fn remove(&self) -> Option<String> {
+        self.is_own().then(|| format!("DELETE FROM {self}"))
+    }
+
+    /// Waits for the row, and fails if that takes longer than `limit`.
+    pub(crate) fn lock_within(&self, dialect: Dialect, limit: Duration) -> String {
+        format!("{} 1 FROM {self} FOR UPDATE", dialect.select_within(limit))
+    }
+
+    /// Returns one row, and takes the tag, if it got the row. It does not wait for that.
+    pub(crate) fn try_lock(&self) -> String {
+        format!(
+            "SELECT GET_LOCK({}, 1) AS tagged FROM {self} FOR UPDATE SKIP LOCKED",
+            self.tag()
+        )
     }
 
     /// Returns one row if the row exists, locked or not.
@@ -84,15 +85,12 @@ impl LockRow {
         format!("SELECT 1 FROM {self}")
     }
 
-    /// Makes a missing row of our own table. It looks without locking, since an `INSERT` that met
-    /// the row would wait for its holder.
-    pub(crate) fn create(&self) -> String {
+    /// Three statements, which return a row if it exists, if it is not locked, and if a fencelock
+    /// client has it.
+    pub(crate) fn probe(&self) -> String {
+        let (look, tag) = (self.look(), self.tag());
         format!(
-            "INSERT INTO fencelock_locks (name, created_at)
-             SELECT {}, UTC_TIMESTAMP(6) FROM DUAL
-             WHERE NOT @@global.read_only AND NOT EXISTS ({})",
-            self.hex(),
-            self.look()
+            "{look}; {look} {FOR_SHARE} SKIP LOCKED; SELECT 1 FROM DUAL WHERE NOT IS_FREE_LOCK({tag})"
         )
     }
 }
@@ -102,64 +100,6 @@ impl fmt::Display for LockRow {
         match &self.existing {
             Some(place) => f.write_str(place),
             None => write!(f, "fencelock_locks WHERE name = {}", self.hex()),
-        }
-    }
-}
-
-/// Locks the row of our own table whose name is the parameter, as `locked`, and selects `column`.
-pub(crate) fn lock_own(column: &str, dialect: Dialect, wait: Option<Duration>) -> String {
-    let row = "FROM fencelock_locks locked WHERE name = UNHEX(?) FOR UPDATE";
-    match wait {
-        Some(limit) => format!("{} {column} {row}", dialect.select_within(limit)),
-        None => format!("SELECT {column} {row} SKIP LOCKED"),
-    }
-}
-
-fn mode(shared: bool) -> &'static str {
-    match shared {
-        true => FOR_SHARE,
-        false => "FOR UPDATE",
-    }
-}
-
-pub(crate) fn latch(key: Hex<'_>) -> String {
-    format!("CONCAT('fencelock:row:', CRC32({key}))")
-}
-
-/// Deletes the old rows of our own table that nobody has locked. It never waits for a row.
-///
-/// It keeps a latch only for a row that it has locked, or a holder's release would wait for its commit.
-pub(crate) async fn sweep(store: &Store) -> Result<()> {
-    let mut after = Vec::new();
-    loop {
-        let scan = format!(
-            "SELECT name FROM fencelock_locks WHERE name > {} AND {OLD}
-               AND NOT @@global.read_only AND IS_FREE_LOCK({SWEEPING})
-             ORDER BY name LIMIT {SWEPT_PER_COMMIT}",
-            Hex(&after)
-        );
-        let found = store.run(scan).await?;
-        let rows = &found.last()?.rows;
-        let mut deletes = String::new();
-        for row in rows {
-            after = row.get(0)?;
-            let (name, latch) = (Hex(&after), latch(Hex(&after)));
-            deletes += &format!(
-                "SET @latched = GET_LOCK({latch}, 0) AND NOT @@global.read_only;
-                 SELECT COUNT(*) INTO @idle FROM fencelock_locks
-                 WHERE @latched AND name = {name} FOR UPDATE SKIP LOCKED;
-                 DO IF(@idle, 0, RELEASE_LOCK({latch}));
-                 DELETE FROM fencelock_locks WHERE @idle AND name = {name} AND {OLD};"
-            );
-        }
-        if !deletes.is_empty() {
-            let script = format!(
-                "DO GET_LOCK({SWEEPING}, 0); BEGIN; {deletes} COMMIT; DO RELEASE_ALL_LOCKS()"
-            );
-            store.run(script).await?;
-        }
-        if rows.len() < SWEPT_PER_COMMIT {
-            return Ok(());
         }
     }
 }

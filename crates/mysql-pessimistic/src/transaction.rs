@@ -3,18 +3,23 @@
 use std::fmt;
 use std::sync::Arc;
 
-use fencelock_core::support::while_held;
+use fencelock_core::support::{Backoff, while_held};
 use fencelock_core::{Error, ErrorKind, Guard, Result, RunError};
-use fencelock_mysql_common::pool::Connection;
+use fencelock_mysql_common::ledger::release_with_commit;
 use fencelock_mysql_common::sql::error_number;
 use sqlx::MySqlConnection;
-use tokio::time::timeout;
+use tokio::runtime::Handle;
+use tokio::time::{sleep, timeout};
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use crate::holding::{Holding, PROOF};
+use crate::holding::{Holding, NO_SUCH_SAVEPOINT, PROOF};
 use crate::session::close;
 
-/// The errors after which a `COMMIT` has surely not happened: a conflict, or a read-only server.
-const REFUSALS: [u16; 5] = [1213, 1290, 1792, 1836, 3101];
+/// The errors after which a `COMMIT` has surely not happened: a conflict, a read-only server, or a
+/// lock table that is out of reach.
+const REFUSALS: [u16; 9] = [1054, 1142, 1146, 1205, 1213, 1290, 1792, 1836, 3101];
+/// The error with which [`release_with_commit`] ends a script.
+const NOT_HELD: u16 = 1242;
 
 /// The transaction that holds a lock, so that work and lock commit or roll back together.
 ///
@@ -31,8 +36,9 @@ const REFUSALS: [u16; 5] = [1213, 1290, 1792, 1836, 3101];
 /// # Ok(()) }
 /// ```
 ///
-/// The session is `READ COMMITTED`, in a strict SQL mode, and waits 10 s for a row. A deadlock, and
-/// any statement that commits or rolls back, ends the transaction and so loses the lock. sqlx's
+/// The session is `READ COMMITTED`, in a strict SQL mode, and waits 10 s for a row. A deadlock, a
+/// dead connection, and any statement that commits or rolls back, ends the transaction. The call
+/// that finds this loses the lock, and until then no rival is let in. sqlx's
 /// `begin` makes a savepoint, and savepoints last only within one call of [`sql`](Self::sql). The
 /// connection is closed afterwards.
 #[must_use = "the transaction is rolled back, and the lock released, as soon as this is dropped"]
@@ -66,7 +72,8 @@ impl Transaction {
 
     /// Lends the connection to `statement`, and then checks that the transaction is still open.
     ///
-    /// Renewals run between these calls, so each must take less than two thirds of the ttl.
+    /// The server ends a session that is silent for the ttl. With `?table=`, renewals run between
+    /// these calls, so each must take less than two thirds of the ttl.
     ///
     /// # Errors
     ///
@@ -120,7 +127,7 @@ impl Transaction {
         }
     }
 
-    /// Commits, which releases the lock.
+    /// Commits the work and the lock's release together, if the server still has the lock.
     ///
     /// # Errors
     ///
@@ -132,15 +139,7 @@ impl Transaction {
     /// If it is dropped, the lock is released, and the work may or may not be committed.
     pub async fn commit(self) -> Result<()> {
         let Self { guard, holding } = self;
-        let ttl = guard.ttl();
-        let Some(mut connection) = while_held(&guard.held(), holding.surrender()).await? else {
-            return Err(guard.lost().await);
-        };
-        let _awaited_by_close = holding.shared.commits.token();
-        // The guard stops reporting the lock before the `COMMIT` frees it.
-        guard.release().await?;
-
-        let name = holding.request.name();
+        let (ttl, token, name) = (guard.ttl(), guard.token(), holding.request.name());
         let failed = |kind, what: &str, cause: Option<Error>| {
             let because = cause
                 .as_ref()
@@ -148,29 +147,52 @@ impl Transaction {
             let error = Error::new(kind, format!("{what}: {because}")).with_name(name);
             cause.into_iter().fold(error, Error::with_source)
         };
-        let ready = timeout(ttl, prepare(&holding, &mut connection)).await;
-        if !matches!(ready, Ok(Ok(()))) {
-            let what = "lost before its COMMIT, so the work is rolled back";
-            return Err(failed(
-                ErrorKind::Lost,
-                what,
-                ready.ok().and_then(Result::err),
-            ));
-        }
-        let commit = connection.run("COMMIT AND NO CHAIN NO RELEASE".to_owned());
-        match timeout(ttl, commit).await {
-            Ok(Ok(_)) => {}
-            Ok(Err(error)) if error_number(&error).is_some_and(|it| REFUSALS.contains(&it)) => {
-                return Err(failed(error.kind(), "its COMMIT was refused", Some(error)));
+        let lost = || {
+            let message = "lost before its COMMIT, so the work is rolled back";
+            Error::new(ErrorKind::Lost, message).with_name(name)
+        };
+        let mut unreleased = Unreleased {
+            holding: Some(holding.clone()),
+            awaited_by_close: holding.shared.commits.token(),
+        };
+        let surrendered = while_held(&guard.held(), holding.surrender()).await?;
+        let mut connection = surrendered.ok_or_else(lost)?;
+        // The guard stops reporting the lock before the `COMMIT` frees it.
+        guard.release().await?;
+
+        // One script, so that a client that freezes leaves no lock on its lease's row.
+        let (row, owner) = (&holding.row, holding.request.owner());
+        let mut script = vec![PROOF.to_owned()];
+        script.extend(row.remove());
+        script.extend([
+            release_with_commit(&row.name, owner.as_bytes(), token),
+            format!("DO RELEASE_LOCK({})", row.tag()),
+            "COMMIT AND NO CHAIN NO RELEASE".to_owned(),
+        ]);
+        let cause = match timeout(ttl, connection.run(script.join(";"))).await {
+            Ok(Ok(_)) => {
+                unreleased.holding = None;
+                let _ = timeout(ttl, close(connection)).await;
+                return Ok(());
             }
-            unknown => {
-                let what = "its COMMIT may or may not have happened, so check the data";
-                let cause = unknown.ok().and_then(Result::err);
-                return Err(failed(ErrorKind::OutcomeUnknown, what, cause));
-            }
-        }
-        let _ = timeout(ttl, close(connection)).await;
-        Ok(())
+            Ok(Err(error)) => Some(error),
+            Err(_) => None,
+        };
+        Err(
+            match cause
+                .as_ref()
+                .and_then(|it| Some((error_number(it)?, it.kind())))
+            {
+                Some((NOT_HELD | NO_SUCH_SAVEPOINT, _)) => lost(),
+                Some((number, kind)) if REFUSALS.contains(&number) => {
+                    failed(kind, "its COMMIT was refused", cause)
+                }
+                _ => {
+                    let what = "its COMMIT may or may not have happened, so check the data";
+                    failed(ErrorKind::OutcomeUnknown, what, cause)
+                }
+            },
+        )
     }
 
     /// Rolls back, and waits for the server to confirm it. See [`Guard::release`].
@@ -187,19 +209,30 @@ impl Transaction {
     }
 }
 
-/// Proves the transaction open on a primary, and keeps the notice out of the commit.
-async fn prepare(holding: &Holding, connection: &mut Connection) -> Result<()> {
-    let owner = holding.request.owner();
-    let remove = holding
-        .shared
-        .notices()
-        .remove(&holding.row, owner.as_bytes());
-    let script = format!("{PROOF}; {remove}; SELECT @@global.read_only");
-    let replies = connection.run(script).await?;
-    holding
-        .shared
-        .store
-        .require_writable(replies.last()?.row()?, 0)
+/// Releases the lease of a commit that fails or is dropped, since the core has let go of it.
+struct Unreleased {
+    holding: Option<Arc<Holding>>,
+    awaited_by_close: TaskTrackerToken,
+}
+
+impl Drop for Unreleased {
+    fn drop(&mut self) {
+        let holding = self.holding.take().filter(|it| it.is_committing());
+        let (Some(holding), Ok(runtime)) = (holding, Handle::try_current()) else {
+            return;
+        };
+        let (ttl, awaited) = (holding.request.ttl(), self.awaited_by_close.clone());
+        runtime.spawn(timeout(ttl, async move {
+            let (ledger, owner) = (&holding.shared.ledger, *holding.request.owner().as_bytes());
+            let mut backoff = Backoff::up_to(ttl / 10);
+            let mut released = ledger.release(&holding.row.name, owner).await;
+            drop(awaited);
+            while released.is_err_and(|error| error.kind().is_transient()) {
+                sleep(backoff.next_pause()).await;
+                released = ledger.release(&holding.row.name, owner).await;
+            }
+        }));
+    }
 }
 
 impl fmt::Debug for Transaction {

@@ -14,22 +14,19 @@
 //! # The protocol
 //!
 //! 1. **Lock** raises the name's token counter and `INSERT`s a row under the unique key
-//!    `(name, owner)`, in one commit. The counter stays locked until that commit, so a name's rows
-//!    appear in the order of their tokens.
-//! 2. A row **holds** the lock when no row that it conflicts with is ahead of it. Rows ahead can
-//!    only go, so a grant is never withdrawn and needs no second write. The others are the queue.
+//!    `(name, owner)`, in one commit. The counter stays locked until then, so grants take turns.
+//! 2. That statement **grants**, by giving the row the token, if no row that it conflicts with is
+//!    ahead. Otherwise the row keeps a place in the queue, and its owner repeats the step later.
 //! 3. **Renewal** is an `UPDATE`, and **release** a `DELETE`, of the owner's own row.
 //! 4. A row **expires** by the server's clock, but counts until a waiter has deleted it. That
 //!    `DELETE` and a renewal need the same row lock, so exactly one of them wins.
 //! 5. A waiter is **woken** through a named lock that the owner ahead of it lets go. That is only
-//!    a hint to read the rows again.
-//! 6. A client that was alone on a name **locks again** with tokens that it drew ahead, for as long
-//!    as the counter shows that nobody else has asked.
+//!    a hint to ask again.
+//! 6. The granting statement also checks the **recovery record**, a row of the same table. After a
+//!    failover, a restart, a restore or a dropped table that no longer describes the server, and
+//!    nothing is granted until the holders have written their rows back or have stopped.
 
-mod doorbell;
-mod lease;
 mod mysql_unique;
-mod schema;
 
 pub use fencelock_core::*;
 pub use fencelock_mysql_common::{MySqlFence, MySqlOptions};

@@ -2,39 +2,30 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use fencelock_core::backend::{Backend, BreakScope, Lease, Marker, Page, Request, async_trait};
+use fencelock_core::backend::{
+    Backend, BreakScope, Lease, Marker, Page, Recovery, Request, async_trait,
+};
 use fencelock_core::{Error, ErrorKind, Finding, Holder, Result, Status};
 use fencelock_mysql_common::MySqlOptions;
-use fencelock_mysql_common::ledger::{Entry, Ledger, PAGE, Permits, admitted, names_after, page};
-use fencelock_mysql_common::store::{Store, Sweeper};
-
-use crate::doorbell::{self, Doorbells};
-use crate::lease::RowLease;
-use crate::schema::{LEASES, schema};
+use fencelock_mysql_common::ledger::{CommittedLease, Ledger};
+use fencelock_mysql_common::schema::Schema;
 
 const SCHEME: &str = "mysql+unique";
 
 /// The backend whose lock is a committed row. Clones share its connections.
 #[derive(Clone)]
-pub struct MySqlUnique(Arc<Shared>);
-
-pub(crate) struct Shared {
-    pub(crate) store: Arc<Store>,
-    pub(crate) ledger: Ledger,
-    pub(crate) doorbells: Doorbells,
-    pub(crate) sweeper: Sweeper,
-}
+pub struct MySqlUnique(Arc<Ledger>);
 
 impl MySqlUnique {
     /// Connects to `mysql://user:password@host:port/database`, or the same with `mysql+unique://`,
-    /// and makes the tables that are missing.
+    /// and makes or upgrades the tables. The first use of a database takes up to 3 s.
     ///
     /// The URL takes sqlx's parameters, such as `ssl-mode`, and `max-connections`.
     ///
     /// # Errors
     ///
-    /// A malformed URL; a server that is down, read-only or too old; a wrong password; a missing
-    /// database or right; a table of the wrong engine, shape or format.
+    /// A malformed URL; a server that is down, read-only, too old or one of several primaries; a
+    /// wrong password; a missing database or right; a table of the wrong engine, shape or format.
     ///
     /// # Cancel safety
     ///
@@ -71,7 +62,7 @@ impl MySqlUnique {
     /// As for [`connect`](Self::connect).
     pub async fn connect_with(options: impl Into<MySqlOptions>) -> Result<Self> {
         let backend = Self::connect_lazy_with(options)?;
-        backend.0.store.connect().await?;
+        backend.0.connect().await?;
         Ok(backend)
     }
 
@@ -82,13 +73,7 @@ impl MySqlUnique {
     ///
     /// Options that name no database, allow too few connections, or name a table.
     pub fn connect_lazy_with(options: impl Into<MySqlOptions>) -> Result<Self> {
-        let store = Store::new(checked(options.into())?, schema(), doorbell::CONNECTIONS)?;
-        Ok(Self(Arc::new(Shared {
-            ledger: Ledger::new(store.clone(), LEASES),
-            doorbells: Doorbells::new(store.clone()),
-            sweeper: Sweeper::new(store.clone(), &[LEASES]),
-            store,
-        })))
+        Ledger::new(checked(options.into())?, Schema::new(None), false).map(Self)
     }
 
     /// The statements that make this backend's tables, for teams that run their own migrations.
@@ -104,31 +89,7 @@ impl MySqlUnique {
     /// A malformed URL.
     pub fn schema(url: &str) -> Result<String> {
         checked(MySqlOptions::from_url(url)?)?;
-        Ok(schema().ddl())
-    }
-
-    /// The holders of each name, and how many wait behind them.
-    async fn holders(&self, names: &[String]) -> Result<Vec<(Vec<Entry>, u64)>> {
-        let mut entries = self.0.ledger.entries(names).await?;
-        let split = names.iter().map(|name| {
-            let mut queue = entries.remove(name).unwrap_or_default();
-            let holders = admitted(queue.iter().map(|entry| Permits::of(entry.holder.mode)));
-            let waiters = queue.split_off(holders).len();
-            (queue, waiters as u64)
-        });
-        Ok(split.collect())
-    }
-
-    async fn statuses(&self, names: Vec<String>) -> Result<Vec<Status>> {
-        let holders = self.holders(&names).await?;
-        let statuses = names
-            .into_iter()
-            .zip(holders)
-            .map(|(name, (holders, waiters))| {
-                let holders = holders.into_iter().map(|entry| entry.holder);
-                Status::new(name, holders.collect(), Some(waiters))
-            });
-        Ok(statuses.collect())
+        Ok(Schema::new(None).ddl())
     }
 }
 
@@ -149,48 +110,45 @@ impl Backend for MySqlUnique {
     }
 
     fn lease(&self, request: Request) -> Result<Box<dyn Lease>> {
-        self.0.store.reopen();
-        Ok(Box::new(RowLease::new(self.0.clone(), request)))
+        Ok(Box::new(CommittedLease::new(self.0.clone(), request)?))
     }
 
     async fn status(&self, name: &str) -> Result<Status> {
-        Ok(self.statuses(vec![name.to_owned()]).await?.remove(0))
+        self.0.status(name).await
     }
 
     async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page> {
-        let range = names_after(prefix.as_bytes(), cursor.map(str::as_bytes));
-        let script =
-            format!("SELECT DISTINCT name FROM {LEASES} WHERE {range} ORDER BY name LIMIT {PAGE}");
-        let replies = self.0.store.run(script).await?;
-        let names = replies.last()?.rows.iter().map(|row| row.text(0));
-        Ok(page(self.statuses(names.collect::<Result<_>>()?).await?))
+        self.0.list(prefix, cursor).await
     }
 
     async fn force_release(&self, name: &str, scope: BreakScope) -> Result<Vec<Holder>> {
-        let (holders, _) = self.holders(&[name.to_owned()]).await?.remove(0);
-        self.0.ledger.remove(name, holders, scope).await
+        let holders = self.0.occupants_of(name).await?.holders;
+        self.0.remove(name, holders, scope).await
     }
 
     async fn marker(&self, name: &str) -> Result<Marker> {
-        self.0.store.marker(name).await
+        self.0.store().marker(name).await
     }
 
     async fn raise_marker(&self, name: &str, at: SystemTime, keep_until: SystemTime) -> Result<()> {
-        self.0.store.raise_marker(name, at, keep_until).await
+        self.0.store().raise_marker(name, at, keep_until).await
     }
 
     async fn check_settings(&self) -> Result<Vec<Finding>> {
-        self.0.store.check_settings().await
+        self.0.store().check_settings().await
+    }
+
+    fn recoveries(&self) -> Vec<Recovery> {
+        vec![self.0.recovery()]
     }
 
     async fn close(&self) {
-        self.0.sweeper.finish().await;
-        self.0.store.close().await;
+        self.0.close().await;
     }
 }
 
 impl fmt::Debug for MySqlUnique {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("MySqlUnique").field(&self.0.store).finish()
+        f.debug_tuple("MySqlUnique").field(&self.0).finish()
     }
 }

@@ -17,6 +17,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Database;
 use crate::checks::{fails_with, is_kept_out};
+use crate::counters::is_drawn_after;
 use crate::shared::{Env, PATIENCE, cases, take};
 
 cases!(
@@ -27,6 +28,8 @@ cases!(
     NoStarvation: a_waiter_gets_a_turn_among_busy_foreign_clients,
     Exclusion: a_row_that_is_renamed_under_a_waiter_is_not_its_lock,
     Operators: an_existing_tables_locks_are_listed_and_broken,
+    HolderKnowsFirst: a_holder_whose_row_is_freed_is_told_before_another_client_is_let_in,
+    Fencing: a_token_is_drawn_after_the_wait_for_a_foreign_client,
     HonestAnswers: a_hostile_missing_or_unfit_table_is_refused,
 );
 
@@ -172,8 +175,35 @@ async fn an_existing_tables_collation_decides_which_names_are_equal(
         b.rwlock("x").try_read().await,
     )?;
     ensure!(db.value("SELECT COUNT(*) FROM resource_lock").await? == "4");
-    // The same name without the table is another lock.
-    take(&db.connect().await?, "Café").await.map(drop)
+    // Without the table, the name that the row spells is the same lock.
+    is_kept_out(&db.connect().await?, "Café").await
+}
+
+async fn a_holder_whose_row_is_freed_is_told_before_another_client_is_let_in(
+    cx: Context,
+    env: Env,
+) -> Result<()> {
+    let db = database(&cx, &env).await?;
+    let (a, b) = (connect(&db).await?, connect(&db).await?);
+    let guard = a.mutex("x").ttl(Duration::from_secs(9)).lock().await?;
+    db.kill_the_holder().await?;
+    let next = b.mutex("X").lock_timeout(PATIENCE).await?;
+    ensure!(!guard.is_held(), "two holders");
+    ensure!(next.token() > guard.token(), "the token fell");
+    Ok(())
+}
+
+async fn a_token_is_drawn_after_the_wait_for_a_foreign_client(cx: Context, env: Env) -> Result<()> {
+    let db = database(&cx, &env).await?;
+    let locks = connect(&db).await?;
+    let mut foreign = MySqlConnection::connect(&db.plain_url()).await?;
+    foreign
+        .execute("BEGIN; SELECT * FROM resource_lock WHERE id = 1 FOR UPDATE")
+        .await?;
+    let commit = async { Ok(foreign.execute("COMMIT").await.map(drop)?) };
+    is_drawn_after(&db, locks.mutex("theirs").lock(), commit)
+        .await
+        .map(drop)
 }
 
 async fn racing_clients_add_one_row_to_an_existing_table(cx: Context, env: Env) -> Result<()> {
@@ -237,7 +267,7 @@ async fn a_row_that_is_renamed_under_a_waiter_is_not_its_lock(cx: Context, env: 
     let rename = async {
         let is_queued = async || {
             Ok(!db
-                .value("SELECT token FROM fencelock_table_queue")
+                .value("SELECT token FROM fencelock_leases WHERE name = 'theirs'")
                 .await?
                 .is_empty())
         };

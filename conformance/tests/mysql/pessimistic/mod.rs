@@ -1,11 +1,8 @@
 //! mysql-pessimistic.
 
-mod database;
 mod existing_table;
-mod format;
 mod mutants;
 mod protocol;
-mod sweeps;
 mod transaction;
 
 use std::sync::Arc;
@@ -16,7 +13,7 @@ use fencelock_core::Locks;
 use fencelock_mysql_pessimistic::MySqlPessimistic;
 use futures_util::FutureExt;
 
-use self::database::Database;
+use crate::database::Database;
 use crate::shared::{Flavour, Shared, url};
 
 static FLAVOUR: Flavour = Flavour {
@@ -26,11 +23,13 @@ static FLAVOUR: Flavour = Flavour {
     },
     connect_lazy: |url| MySqlPessimistic::connect_lazy(url).map(Locks::new),
     schema: MySqlPessimistic::schema,
-    commits_locks: false,
+    backend: |url| {
+        async move { Ok(Arc::new(MySqlPessimistic::connect(&url).await?) as _) }.boxed_local()
+    },
 };
 
-/// The age at which an unlocked row is swept, and the longest pause between a client's sweeps.
-const SWEEP: Duration = Duration::from_secs(3 + 10);
+/// The longest pause between a client's sweeps.
+const SWEEP: Duration = Duration::from_secs(10);
 
 pub(crate) fn target(db: &Arc<Shared>) -> Target {
     let (connecting, counting) = (db.clone(), db.clone());
@@ -42,11 +41,10 @@ pub(crate) fn target(db: &Arc<Shared>) -> Target {
             Ok(MySqlPessimistic::connect(&url(FLAVOUR.scheme, server, addr)).await?)
         }
     })
-    .reset_takes_the_lock()
     .storage(SWEEP, move |scope| {
         let db = counting.clone();
         async move {
-            let rows = ["locks", "queue", "notices", "markers"].map(|table| {
+            let rows = ["locks", "leases", "markers"].map(|table| {
                 format!("SELECT name FROM fencelock.fencelock_{table} WHERE INSTR(name, '{scope}')")
             });
             let dirty = "SET SESSION TRANSACTION ISOLATION LEVEL READ UNCOMMITTED";
@@ -54,13 +52,7 @@ pub(crate) fn target(db: &Arc<Shared>) -> Target {
             Ok(db.server().await?.sql(&script).await?.len() as u64)
         }
     });
-    let groups = [
-        existing_table::add,
-        format::add,
-        protocol::add,
-        sweeps::add,
-        transaction::add,
-    ];
+    let groups = [existing_table::add, protocol::add, transaction::add];
     let env = db.env(&FLAVOUR);
     let target = groups.iter().fold(target, |target, add| add(target, &env));
     crate::deployments(mutants::add(target, db), db, &FLAVOUR)

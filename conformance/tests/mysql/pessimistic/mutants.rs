@@ -13,6 +13,7 @@ use crate::shared::{Shared, url};
 #[derive(Clone, Copy, PartialEq)]
 enum Mistake {
     MissingRow,
+    NoLease,
     TokenInTransaction,
 }
 
@@ -20,6 +21,7 @@ pub(super) fn add(target: Target, db: &Arc<Shared>) -> Target {
     #[rustfmt::skip]
     let mutants = [
         (Mistake::MissingRow, Rule::Exclusion, "for_update_on_a_missing_row"),
+        (Mistake::NoLease, Rule::Renewal, "a_row_lock_with_no_committed_lease"),
         (Mistake::TokenInTransaction, Rule::Fencing, "token_drawn_inside_the_holders_transaction"),
     ];
     mutants
@@ -84,6 +86,12 @@ impl RecipeLease {
             Mistake::MissingRow => format!(
                 "BEGIN; SELECT token FROM {row} FOR UPDATE NOWAIT;
                  SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))"
+            ),
+            Mistake::NoLease => format!(
+                "INSERT IGNORE INTO row_recipe SELECT {name}, 0 FROM DUAL
+                 WHERE NOT EXISTS (SELECT 1 FROM {row});
+                 BEGIN; SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))
+                 FROM {row} FOR UPDATE NOWAIT"
             ),
             Mistake::TokenInTransaction => format!(
                 "INSERT IGNORE INTO row_recipe SELECT {name}, 0 FROM DUAL

@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use fencelock_conformance::proxy::{Direction, Link};
+use fencelock_conformance::servers::Server;
 use fencelock_conformance::{Context, eventually};
 use fencelock_core::{ErrorKind, Locks, RunError};
 use fencelock_mysql_pessimistic::Transaction;
+use fencelock_mysql_unique::MySqlUnique;
 use sqlx::{Connection, Executor, MySqlConnection};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::Database;
 use crate::checks::{fails_with, is_kept_out};
@@ -21,7 +23,11 @@ cases!(
     CancelSafety: a_statement_dropped_midway_loses_the_lock_and_rolls_back,
     CancelSafety: close_waits_for_a_commit_in_flight,
     Renewal: renewals_run_between_the_holders_statements,
-    HolderKnowsFirst: a_statement_that_outlasts_the_deadline_loses_the_lock,
+    Renewal: a_statement_may_outlast_the_ttl,
+    Exclusion: a_dropped_link_rolls_the_work_back_and_lets_no_rival_in,
+    Exclusion: a_restart_rolls_the_work_back_and_lets_no_rival_in,
+    Renewal: a_transaction_that_ends_before_any_work_is_begun_again,
+    Atomicity: work_does_not_commit_once_its_lease_has_gone,
     HolderKnowsFirst: a_deadlock_victim_loses_the_lock_and_further_sql_is_refused,
     HolderKnowsFirst: an_implicit_commit_loses_the_lock_and_further_sql_is_refused,
     HonestAnswers: a_commit_on_a_killed_connection_is_an_error,
@@ -31,14 +37,14 @@ cases!(
 );
 
 const TTL: Duration = Duration::from_secs(3);
+const STOCK: &str = "CREATE TABLE stock (id INT PRIMARY KEY, count INT);
+                     INSERT INTO stock VALUES (1, 0), (2, 0)";
 const ADD_ONE: &str = "UPDATE stock SET count = count + 1 WHERE id = 1";
 const COUNT: &str = "SELECT count FROM stock WHERE id = 1";
 
 async fn shop(cx: &Context, env: &Env) -> Result<(Database, Locks)> {
     let db = Database::new(cx, env).await?;
-    let table = "CREATE TABLE stock (id INT PRIMARY KEY, count INT);
-                 INSERT INTO stock VALUES (1, 0), (2, 0)";
-    db.value(table).await?;
+    db.value(STOCK).await?;
     let locks = db.connect().await?;
     Ok((db, locks))
 }
@@ -99,7 +105,7 @@ async fn work_and_lock_commit_together(cx: Context, env: Env) -> Result<()> {
             .await
     }));
     ensure!(work.await?? == 2);
-    ensure!(db.value("SELECT COUNT(*) FROM fencelock_notices").await? == "0");
+    ensure!(db.value("SELECT name FROM fencelock_locks UNION SELECT name FROM fencelock_leases WHERE name <> ''").await?.is_empty());
     ends_with(&db, 2).await
 }
 
@@ -167,15 +173,74 @@ async fn renewals_run_between_the_holders_statements(cx: Context, env: Env) -> R
     ends_with(&db, 1).await
 }
 
-async fn a_statement_that_outlasts_the_deadline_loses_the_lock(
+async fn a_statement_may_outlast_the_ttl(cx: Context, env: Env) -> Result<()> {
+    let (db, locks) = shop(&cx, &env).await?;
+    let mut tx = begin(&locks, TTL).await?;
+    run(&mut tx, "DO SLEEP(7)").await?;
+    tx.commit().await?;
+    ends_with(&db, 1).await
+}
+
+/// Checks a transaction whose connection has died, for longer than its next renewal takes to come.
+async fn is_rolled_back_and_held(mut tx: Transaction, rival: &Locks) -> Result<()> {
+    let mutex = rival.mutex("x");
+    fails_with(
+        ErrorKind::TimedOut,
+        "x",
+        mutex.lock_timeout(PATIENCE / 2).await,
+    )?;
+    ensure!(tx.guard().is_held(), "the lock went with its connection");
+    let more = run(&mut tx, ADD_ONE).await;
+    ensure!(matches!(more, Err(RunError::Lost(_))), "{more:?}");
+    refuses_more(tx).await?;
+    let mut next = Transaction::new(mutex.lock_timeout(PATIENCE).await?)?;
+    let count = sqlx::query_scalar::<_, i32>(COUNT);
+    ensure!(
+        next.sql(async |db| count.fetch_one(db).await).await? == 0,
+        "the work was kept"
+    );
+    Ok(())
+}
+
+async fn a_dropped_link_rolls_the_work_back_and_lets_no_rival_in(
+    cx: Context,
+    env: Env,
+) -> Result<()> {
+    let ((db, rival), link) = (shop(&cx, &env).await?, Link::new());
+    let tx = begin(&db.connect_via(&link).await?, PATIENCE).await?;
+    link.reset();
+    is_rolled_back_and_held(tx, &rival).await
+}
+
+async fn a_restart_rolls_the_work_back_and_lets_no_rival_in(_: Context, env: Env) -> Result<()> {
+    let server = Server::start(&env.db.product).await?;
+    server.sql(&format!("USE fencelock; {STOCK}")).await?;
+    let tx = begin(&env.connect(&env.url(&server)).await?, PATIENCE).await?;
+    server.kill().await?;
+    server.restart().await?;
+    is_rolled_back_and_held(tx, &env.connect(&env.url(&server)).await?).await
+}
+
+async fn a_transaction_that_ends_before_any_work_is_begun_again(
     cx: Context,
     env: Env,
 ) -> Result<()> {
     let (db, locks) = shop(&cx, &env).await?;
-    let mut tx = begin(&locks, TTL).await?;
-    let slow = timeout(PATIENCE, run(&mut tx, "DO SLEEP(100)")).await?;
-    ensure!(matches!(slow, Err(RunError::Lost(_))), "{slow:?}");
-    refuses_more(tx).await?;
+    let mut tx = Transaction::new(take(&locks, "x").await?)?;
+    db.kill_the_holder().await?;
+    run(&mut tx, ADD_ONE).await?;
+    tx.commit().await?;
+    ends_with(&db, 1).await
+}
+
+/// mysql-unique leaves the holder's session alone, so only the commit's own check stands in the way.
+async fn work_does_not_commit_once_its_lease_has_gone(cx: Context, env: Env) -> Result<()> {
+    let (db, locks) = shop(&cx, &env).await?;
+    let operator = Locks::new(MySqlUnique::connect(&db.plain_url()).await?);
+    let mut tx = begin(&locks, 4 * PATIENCE).await?;
+    run(&mut tx, "SET sql_mode = '', sql_select_limit = 0").await?;
+    ensure!(operator.force_release("x").await?.len() == 1);
+    fails_with(ErrorKind::Lost, "rolled back", tx.commit().await)?;
     ends_with(&db, 0).await
 }
 
@@ -219,9 +284,12 @@ async fn an_implicit_commit_loses_the_lock_and_further_sql_is_refused(
         let ended = run(&mut tx, statement).await;
         ensure!(matches!(ended, Err(RunError::Lost(_))), "{ended:?}");
         refuses_more(tx).await?;
-        let status = locks.status("x").await?;
-        ensure!(!status.is_held(), "{status:?}");
         ends_with(&db, commits).await?;
+        ensure!(
+            db.value("SELECT name FROM fencelock_locks")
+                .await?
+                .is_empty()
+        );
     }
     Ok(())
 }
@@ -230,7 +298,6 @@ async fn a_commit_on_a_killed_connection_is_an_error(cx: Context, env: Env) -> R
     let (db, locks) = shop(&cx, &env).await?;
     let tx = begin(&locks, 4 * PATIENCE).await?;
     db.kill_the_holder().await?;
-    ends_with(&db, 0).await?;
     fails_with(ErrorKind::Lost, "rolled back", tx.commit().await)?;
     ends_with(&db, 0).await
 }
@@ -238,12 +305,12 @@ async fn a_commit_on_a_killed_connection_is_an_error(cx: Context, env: Env) -> R
 async fn a_lost_reply_to_commit_is_an_unknown_outcome(cx: Context, env: Env) -> Result<()> {
     let ((db, _), link) = (shop(&cx, &env).await?, Link::new());
     let tx = begin(&db.connect_via(&link).await?, 4 * PATIENCE).await?;
-    // Each request arrives in turn, long after the replies to the one before.
+    // The proof arrives after 2 s, and the commit after 4 s.
     link.delay(Direction::Requests, Duration::from_secs(2));
+    let held = tx.guard().held();
     let lose_the_reply = async {
-        let is_prepared = async || Ok(db.holder().await?.is_empty());
-        eventually(PATIENCE, "the notice is taken down", is_prepared).await?;
-        sleep(Duration::from_secs(1)).await;
+        let is_sent = async || Ok(!held.is_held());
+        eventually(PATIENCE, "the commit is sent", is_sent).await?;
         link.silence(Direction::Replies);
         let is_committed = async || Ok(db.value(COUNT).await? == "1");
         eventually(PATIENCE, "the server commits", is_committed).await?;

@@ -33,7 +33,8 @@ async fn a_release_that_rolls_back_after_its_wake_up_lets_nobody_in(
     let release = "DELETE FROM fencelock_leases WHERE name = 'x' AND owner = @owner";
     run(format!(
         "SET @owner = UNHEX(REPLACE(UUID(), '-', ''));
-         INSERT INTO fencelock_leases VALUES ('x', @owner, 1, 0, 0, '2000-01-01', '2100-01-01', '');
+         INSERT INTO fencelock_leases (name, owner, token, capacity, beat, since, expires_at, label)
+         VALUES ('x', @owner, 1, 0, 0, '2000-01-01', '2100-01-01', '');
          DO GET_LOCK({bell}, 0)"
     ))
     .await?;

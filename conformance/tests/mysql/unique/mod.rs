@@ -1,8 +1,6 @@
 //! mysql-unique.
 
-mod blocks;
 mod doorbell;
-mod format;
 mod mutants;
 mod protocol;
 
@@ -16,12 +14,14 @@ use futures_util::FutureExt;
 
 use crate::shared::{Flavour, Shared, url};
 
-static FLAVOUR: Flavour = Flavour {
+pub(crate) static FLAVOUR: Flavour = Flavour {
     scheme: "mysql+unique",
     connect: |url| async move { MySqlUnique::connect(&url).await.map(Locks::new) }.boxed_local(),
     connect_lazy: |url| MySqlUnique::connect_lazy(url).map(Locks::new),
     schema: MySqlUnique::schema,
-    commits_locks: true,
+    backend: |url| {
+        async move { Ok(Arc::new(MySqlUnique::connect(&url).await?) as _) }.boxed_local()
+    },
 };
 
 /// The longest pause between a client's sweeps.
@@ -49,10 +49,7 @@ pub(crate) fn target(db: &Arc<Shared>) -> Target {
         }
     });
     let env = db.env(&FLAVOUR);
-    let target = doorbell::add(blocks::add(target, &env), &env);
-    let target = protocol::add(format::add(target, &env), &env);
-    crate::deployments(mutants::add(target, db), db, &FLAVOUR).skip(
-        "a_multi_primary_cluster_is_refused",
-        "only row locks are refused there; the settings check warns",
-    )
+    let target = protocol::add(doorbell::add(target, &env), &env);
+    let target = crate::forgetting::mutants(mutants::add(target, db));
+    crate::deployments(target, db, &FLAVOUR)
 }

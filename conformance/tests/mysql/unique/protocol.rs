@@ -5,7 +5,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use fencelock_conformance::proxy::Link;
 use fencelock_conformance::{Context, eventually};
-use fencelock_core::ErrorKind;
+use fencelock_core::backend::HORIZON;
+use fencelock_core::{ErrorKind, Locks};
+use fencelock_mysql_unique::MySqlUnique;
 use futures_util::future::{join_all, try_join_all};
 use sqlx::{AssertSqlSafe, Connection, MySqlConnection};
 use tokio::time::sleep;
@@ -21,7 +23,8 @@ cases!(
     HolderKnowsFirst: a_grant_after_a_stalled_insert_lasts_as_long_as_its_guard_says,
     HonestAnswers: an_expired_row_that_is_swept_during_a_try_does_not_refuse_it,
     CancelSafety: an_insert_that_outlasts_its_cancelled_call_leaves_no_row,
-    NoStarvation: a_hand_over_inside_a_process_passes_nobody_who_joined_unseen,
+    NoStarvation: a_local_waiter_passes_nobody_who_has_queued_at_the_server,
+    Renewal: a_clone_of_the_backend_goes_on_after_another_is_closed,
     BoundedStorage: token_counters_do_not_grow_with_the_names,
 );
 
@@ -115,7 +118,8 @@ async fn a_grant_after_a_stalled_insert_lasts_as_long_as_its_guard_says(
     let (guard, unblocked) = tokio::join!(mutex.lock(), unblock);
     let (guard, ()) = (guard?, unblocked?);
     let left =
-        "SELECT TIMESTAMPDIFF(MICROSECOND, UTC_TIMESTAMP(6), expires_at) FROM fencelock_leases";
+        "SELECT TIMESTAMPDIFF(MICROSECOND, UTC_TIMESTAMP(6), expires_at) FROM fencelock_leases
+         WHERE name = 'x'";
     let left: i64 = sqlx::query_scalar(AssertSqlSafe(left))
         .fetch_one(&mut blocker)
         .await?;
@@ -137,7 +141,8 @@ async fn an_expired_row_that_is_swept_during_a_try_does_not_refuse_it(
     let locks = env.connect(&url).await?;
     let mut sweeper = MySqlConnection::connect(&url.replacen("+unique", "", 1)).await?;
     let prepare = format!(
-        "INSERT INTO fencelock_leases VALUES ('x', 'dead', 1, 0, 0, '2000-01-01', '2000-01-01', '');
+        "INSERT INTO fencelock_leases (name, owner, token, capacity, beat, since, expires_at, label)
+         VALUES ('x', 'dead', 1, 0, 0, '2000-01-01', '2000-01-01', '');
          CREATE TRIGGER gate AFTER INSERT ON fencelock_leases FOR EACH ROW
              SET @gate = GET_LOCK('{database}', 30) + RELEASE_LOCK('{database}');
          DO GET_LOCK('{database}', 0)"
@@ -183,7 +188,7 @@ async fn an_insert_that_outlasts_its_cancelled_call_leaves_no_row(
     Ok(b.mutex("x").lock_timeout(PATIENCE).await?.release().await?)
 }
 
-async fn a_hand_over_inside_a_process_passes_nobody_who_joined_unseen(
+async fn a_local_waiter_passes_nobody_who_has_queued_at_the_server(
     cx: Context,
     _: Env,
 ) -> Result<()> {
@@ -211,6 +216,19 @@ async fn a_hand_over_inside_a_process_passes_nobody_who_joined_unseen(
     let (ours, theirs, ()) = tokio::try_join!(turn(&local), turn(&remote), release)?;
     ensure!(theirs < ours, "the local waiter went first");
     Ok(())
+}
+
+async fn a_clone_of_the_backend_goes_on_after_another_is_closed(
+    cx: Context,
+    env: Env,
+) -> Result<()> {
+    let backend = MySqlUnique::connect(&env.url(env.db.server().await?)).await?;
+    let (closed, open) = (Locks::new(backend.clone()), Locks::new(backend));
+    let guard = take(&open, &cx.name("held")).await?;
+    closed.close().await;
+    take(&open, &cx.name("free")).await?.release().await?;
+    sleep(HORIZON).await;
+    Ok(guard.release().await?)
 }
 
 async fn token_counters_do_not_grow_with_the_names(cx: Context, env: Env) -> Result<()> {

@@ -1,26 +1,34 @@
-//! Who, of those in a name's queue, holds the lock.
+//! Who, of those in a name's queue, may be granted the lock.
 
 use std::fmt;
 
-use fencelock_core::Mode;
+use fencelock_core::{Error, ErrorKind, Mode, Result};
 
 /// A mode as it is stored: 0 is exclusive, and `n` shares with at most `n - 1` others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Permits(pub u32);
+pub(super) struct Capacity(u32);
 
-impl Permits {
-    pub const EXCLUSIVE: Self = Self(0);
-    pub const READER: Self = Self(i32::MAX as u32);
+impl Capacity {
+    pub(super) const EXCLUSIVE: Self = Self(0);
+    const READER: Self = Self(i32::MAX as u32);
 
-    pub fn of(mode: Mode) -> Self {
+    pub(super) fn of(mode: Mode) -> Result<Self> {
         match mode {
-            Mode::Shared { limit: None } => Self::READER,
-            Mode::Shared { limit: Some(limit) } => Self(limit.min(Self::READER.0)),
-            _ => Self::EXCLUSIVE,
+            Mode::Exclusive => Ok(Self::EXCLUSIVE),
+            Mode::Shared { limit: None } => Ok(Self::READER),
+            Mode::Shared { limit: Some(limit) } if (1..Self::READER.0).contains(&limit) => {
+                Ok(Self(limit))
+            }
+            unknown => Err(unknown_mode(format_args!("{unknown:?}"))),
         }
     }
 
-    pub fn mode(self) -> Mode {
+    pub(super) fn stored(value: i32) -> Result<Self> {
+        let known = u32::try_from(value).map(Self);
+        known.map_err(|_| unknown_mode(format_args!("that is stored as {value}")))
+    }
+
+    pub(super) fn mode(self) -> Mode {
         match self {
             Self::EXCLUSIVE => Mode::Exclusive,
             Self::READER => Mode::Shared { limit: None },
@@ -28,64 +36,67 @@ impl Permits {
         }
     }
 
-    /// A request is admitted while fewer than this many hold the name.
-    pub fn room(self) -> usize {
-        self.0.max(1) as usize
+    /// A request is granted only while fewer than this many are ahead of it.
+    pub(super) fn room(self) -> u32 {
+        self.0.max(1)
+    }
+
+    /// Whether a request may be granted behind these rows, each given with whether it holds.
+    ///
+    /// It takes no room that a waiter ahead needs. The granting statement decides the same in SQL;
+    /// this only tells a waiter when to ask.
+    pub(super) fn fits_behind(self, ahead: impl IntoIterator<Item = (Self, bool)>) -> bool {
+        let (mut count, mut room) = (0, self.room());
+        for (capacity, holds) in ahead {
+            count += 1;
+            if !holds || capacity == Self::EXCLUSIVE {
+                room = room.min(capacity.0);
+            }
+        }
+        count < room
     }
 }
 
-impl fmt::Display for Permits {
+fn unknown_mode(mode: fmt::Arguments<'_>) -> Error {
+    let message = format!("the MySQL backends do not know the mode {mode}; upgrade them");
+    Error::new(ErrorKind::Unsupported, message)
+}
+
+impl fmt::Display for Capacity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
     }
-}
-
-/// How many at the front of a queue hold the lock.
-///
-/// Nobody passes one who waits. Removing an entry or adding one at the end never turns a holder
-/// back into a waiter, so a grant needs no write: the owner only has to see that it is in front.
-pub fn admitted(queue: impl IntoIterator<Item = Permits>) -> usize {
-    let mut holders = 0;
-    for permits in queue {
-        if holders >= permits.room() {
-            break;
-        }
-        holders += 1;
-        if permits == Permits::EXCLUSIVE {
-            break;
-        }
-    }
-    holders
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const R: u32 = Permits::READER.0;
+    const R: u32 = Capacity::READER.0;
 
-    fn holders(queue: &[u32]) -> usize {
-        admitted(queue.iter().copied().map(Permits))
+    fn fits(capacity: u32, holders: &[u32], waiters: &[u32]) -> bool {
+        let holders = holders.iter().map(|it| (Capacity(*it), true));
+        let waiters = waiters.iter().map(|it| (Capacity(*it), false));
+        Capacity(capacity).fits_behind(holders.chain(waiters))
     }
 
     #[test]
-    fn nobody_passes_a_waiter() {
-        assert_eq!(holders(&[0, R, 0]), 1);
-        assert_eq!(holders(&[R, R, 0, R]), 2);
-        assert_eq!(holders(&[3, 3, 3, 3]), 3);
-        assert_eq!(holders(&[1, 3, 2, 9]), 2);
+    fn a_request_fits_only_beside_holders_that_it_can_share_with() {
+        assert!(fits(0, &[], &[]) && fits(R, &[R, 2], &[]) && fits(3, &[2, 2], &[]));
+        assert!(!fits(0, &[R], &[]) && !fits(R, &[0], &[]) && !fits(2, &[3, 3], &[]));
     }
 
     #[test]
-    fn no_removal_turns_a_holder_into_a_waiter() {
-        for code in 0..4_usize.pow(5) {
-            let queue: Vec<_> = (0..5).map(|i| [0, 1, 3, R][code >> (2 * i) & 3]).collect();
-            for gone in 0..queue.len() {
-                let mut rest = queue.clone();
-                rest.remove(gone);
-                let kept = holders(&queue) - usize::from(gone < holders(&queue));
-                assert!(holders(&rest) >= kept, "{queue:?} without {gone}");
-            }
+    fn nobody_takes_the_room_of_a_waiter_ahead() {
+        assert!(fits(R, &[R], &[R]) && fits(3, &[3], &[3]));
+        assert!(!fits(R, &[R], &[0]) && !fits(9, &[3], &[2]) && !fits(0, &[], &[R]));
+    }
+
+    #[test]
+    fn a_mode_that_cannot_be_stored_is_not_taken_for_another() {
+        for limit in [0, R, u32::MAX] {
+            let refusal = Capacity::of(Mode::Shared { limit: Some(limit) }).unwrap_err();
+            assert_eq!(refusal.kind(), ErrorKind::Unsupported);
         }
     }
 }

@@ -1,78 +1,113 @@
-//! What operators see of a ledger.
+//! What operators see of the ledger.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use fencelock_core::backend::{BreakScope, Page};
 use fencelock_core::{Holder, Result, Status};
 use futures_util::future::try_join_all;
 
-use super::{Call, Change, Ledger, OwnerId, Permits};
+use super::{Capacity, Change, Ledger, OwnerId, unless_denied};
 use crate::sql::{Hex, list};
 
 /// The most names on a page of `list`.
 pub const PAGE: usize = 256;
 
-/// An unexpired row.
+/// A holder's row.
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub owner: OwnerId,
     pub holder: Holder,
+    capacity: Capacity,
 }
 
-/// The condition on `name` for a page of `list`. No UTF-8 has the byte 0xff.
-pub fn names_after(prefix: &[u8], cursor: Option<&[u8]>) -> String {
-    let end = [prefix, &[0xff]].concat();
-    match cursor {
-        Some(cursor) => format!("name > {} AND name < {}", Hex(cursor), Hex(&end)),
-        None => format!("name >= {} AND name < {}", Hex(prefix), Hex(&end)),
+/// The live rows of one name.
+#[derive(Clone, Debug, Default)]
+pub struct Occupants {
+    pub holders: Vec<Entry>,
+    pub waiters: u64,
+}
+
+impl Occupants {
+    pub fn status(self, name: &str) -> Status {
+        let holders = self.holders.into_iter().map(|entry| entry.holder);
+        Status::new(name, holders.collect(), Some(self.waiters))
     }
-}
-
-/// The held locks among one page of names.
-pub fn page(mut locks: Vec<Status>) -> Page {
-    let next = locks.get(PAGE - 1).map(|last| last.name.clone());
-    locks.retain(Status::is_held);
-    Page::new(locks, next)
 }
 
 impl Ledger {
-    /// The unexpired rows of each name, in the order of their tokens.
-    pub async fn entries(&self, names: &[String]) -> Result<BTreeMap<String, Vec<Entry>>> {
-        self.entries_showing("token", names).await
+    pub async fn status(&self, name: &str) -> Result<Status> {
+        Ok(self.occupants_of(name).await?.status(name))
     }
 
-    /// The same, for a table whose holders' tokens are in `column`.
-    pub async fn entries_showing(
-        &self,
-        column: &str,
-        names: &[String],
-    ) -> Result<BTreeMap<String, Vec<Entry>>> {
-        let mut entries = BTreeMap::<_, Vec<_>>::new();
-        if names.is_empty() {
-            return Ok(entries);
-        }
+    pub async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page> {
+        // No UTF-8 has the byte 0xff, and the empty name is the record's.
+        let end = [prefix.as_bytes(), &[0xff]].concat();
         let script = format!(
-            "SELECT name, owner, {column}, permits, label,
+            "SELECT DISTINCT name FROM fencelock_leases
+             WHERE name >= {} AND name > {} AND name < {} ORDER BY name LIMIT {PAGE}",
+            Hex(prefix.as_bytes()),
+            Hex(cursor.unwrap_or_default().as_bytes()),
+            Hex(&end),
+        );
+        let replies = self.store.run(script).await?;
+        let names = replies.last()?.rows.iter().map(|row| row.text(0));
+        let names: Vec<_> = names.collect::<Result<_>>()?;
+        let occupants = self.occupants(&names).await?.into_iter().zip(&names);
+        let locks = occupants.map(|(occupants, name)| occupants.status(name));
+        let next = names.get(PAGE - 1).cloned();
+        Ok(Page::new(locks.filter(Status::is_held).collect(), next))
+    }
+
+    pub async fn occupants_of(&self, name: &str) -> Result<Occupants> {
+        let mut occupants = self.occupants(&[name.to_owned()]).await?;
+        Ok(occupants.pop().unwrap_or_default())
+    }
+
+    /// Those of each name. It reads the record too, so that a status tells of a pause.
+    pub async fn occupants(&self, names: &[String]) -> Result<Vec<Occupants>> {
+        if names.is_empty() {
+            return Ok(Vec::new());
+        }
+        unless_denied(self.recovery().check().await.map(drop))?;
+        let open = self
+            .recovery()
+            .known()
+            .filter(|it| it.pause_left().is_none());
+        let script = format!(
+            "SELECT name, owner, token, capacity, label,
                     TIMESTAMPDIFF(MICROSECOND, since, UTC_TIMESTAMP(6)),
                     TIMESTAMPDIFF(MICROSECOND, UTC_TIMESTAMP(6), expires_at), @@global.read_only
-             FROM {} WHERE name IN ({}) AND expires_at > UTC_TIMESTAMP(6) ORDER BY token",
-            self.table,
-            list(names.iter().map(|name| Hex(name.as_bytes())))
+             FROM fencelock_leases
+             WHERE name IN ({}) AND expires_at > UTC_TIMESTAMP(6) AND epoch >= {} ORDER BY token",
+            list(names.iter().map(|name| Hex(name.as_bytes()))),
+            open.map_or(0, |epoch| epoch.record().oldest_epoch()),
         );
+        let mut found = HashMap::<_, Occupants>::new();
         for row in &self.store.run(script).await?.last()?.rows {
             self.store.require_writable(row, 7)?;
+            let occupants = found.entry(row.text(0)?).or_default();
+            let (token, capacity) = (row.token(2)?, Capacity::stored(row.get(3)?)?);
+            // A waiter that format 1 left has a token too.
+            let ahead = occupants.holders.iter().map(|it| (it.capacity, true));
+            if token.is_none() || !capacity.fits_behind(ahead) {
+                occupants.waiters += 1;
+                continue;
+            }
             let mut holder = Holder::default();
-            holder.token = Some(row.token(2)?);
-            holder.mode = Permits(row.get(3)?).mode();
+            holder.token = token;
+            holder.mode = capacity.mode();
             holder.label = Some(row.text(4)?);
             holder.age = Some(row.duration(5)?);
             holder.time_left = Some(row.duration(6)?);
-            let owner = row.owner(1)?;
-            let entry = Entry { owner, holder };
-            entries.entry(row.text(0)?).or_default().push(entry);
+            occupants.holders.push(Entry {
+                owner: row.owner(1)?,
+                holder,
+                capacity,
+            });
         }
-        Ok(entries)
+        let occupants = names.iter().map(|name| found.remove(name));
+        Ok(occupants.map(Option::unwrap_or_default).collect())
     }
 
     /// Deletes the rows of those `holders` that `scope` covers, and returns who lost one.
@@ -84,10 +119,10 @@ impl Ledger {
     ) -> Result<Vec<Holder>> {
         holders.retain(|entry| scope.covers(&entry.holder));
         let name = Arc::from(name);
-        let calls = holders
+        let breaks = holders
             .iter()
-            .map(|entry| Call::change(&name, Change::Break(entry.owner)));
-        let answers = try_join_all(calls.map(|call| self.waiters.call(call))).await?;
+            .map(|entry| self.change(&name, Change::Break(entry.owner)));
+        let answers = try_join_all(breaks).await?;
         let broken = holders
             .into_iter()
             .zip(answers)

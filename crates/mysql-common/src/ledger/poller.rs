@@ -5,12 +5,12 @@ const LONGEST: Duration = Duration::from_millis(50);
 
 /// Paces a waiter that nothing can wake: it is late by a tenth of its wait, and at most 50 ms.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Poller {
+pub(super) struct Poller {
     started: Option<Instant>,
 }
 
 impl Poller {
-    pub async fn pause(&mut self) {
+    pub(super) async fn pause(&mut self) {
         let waited = self.started.get_or_insert_with(Instant::now).elapsed();
         tokio::time::sleep((waited / 10).clamp(SHORTEST, LONGEST)).await;
     }

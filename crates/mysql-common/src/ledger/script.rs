@@ -1,26 +1,25 @@
 //! Turns a batch of calls into one script with one commit. Like calls share a statement.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use fencelock_core::Mode;
-use fencelock_core::backend::Request;
-
-use super::blocks::BLOCK;
-use super::statements::{self, EXPIRED, UNEXPIRED, row, slot};
-use super::{Call, Change, read_queue};
+use super::queues::read_places;
+use super::statements::{self, Asked, EXPIRED, UNEXPIRED, row, slot};
+use super::{Call, Change, OwnerId};
 
 pub(super) struct Script {
     pub(super) sql: String,
     pub(super) groups: Vec<Group>,
-    /// The statement that draws a [`BLOCK`], as a lone join does.
-    pub(super) block: Option<usize>,
+    /// The statement that reads the names' rows.
+    pub(super) places: Option<usize>,
+    /// The statement that reads whether the server is read-only, and its epoch.
+    pub(super) epoch: Option<usize>,
 }
 
-/// The calls whose changes one statement makes.
+/// The calls whose changes one statement makes, each with its owner.
 pub(super) struct Group {
     pub(super) statement: usize,
-    pub(super) calls: Vec<usize>,
+    pub(super) calls: Vec<(usize, OwnerId)>,
     /// For several renewals, the query for those that were made.
     pub(super) renewed: Option<String>,
 }
@@ -28,130 +27,137 @@ pub(super) struct Group {
 /// Changes of one kind share a statement.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Kind {
-    Renew {
-        ttl: Duration,
-        beat: u64,
-        waiting: bool,
-    },
+    Renew { ttl: Duration, beat: u64 },
     Release,
-    Evict {
-        call: usize,
-    },
-    Break {
-        call: usize,
-    },
+    Evict { call: usize, oldest: u64 },
+    Break { call: usize },
 }
+
+/// The calls of one kind, and the conditions for their rows.
+type Changes = (Vec<(usize, OwnerId)>, Vec<String>);
 
 impl Script {
     /// If several rows are released, the first statement reads which of them are still held.
-    pub(super) fn new(table: &str, calls: &[Call]) -> Self {
+    pub(super) fn new(calls: &[Call], token_floor: u64) -> Self {
         let changes = changes(calls);
-        let joins: Vec<_> = calls.iter().filter_map(|call| call.join.as_ref()).collect();
+        let grants = [acquires(calls, token_floor), reclaims(calls)].concat();
+        let renews = (changes.keys()).any(|kind| matches!(kind, Kind::Renew { .. }));
+        let reads_epoch = renews || !grants.is_empty();
+        let transaction = !grants.is_empty() || changes.len() > 1;
+
         let mut sql = Vec::new();
         if let Some((_, rows)) = changes.get(&Kind::Release).filter(|(of, _)| of.len() > 1) {
-            sql.push(statements::unexpired_owners(table, &rows.join(" OR ")));
+            sql.push(statements::unexpired_owners(&rows.join(" OR ")));
         }
-        let transaction = !joins.is_empty() || changes.len() > 1;
-        if transaction {
-            sql.push("BEGIN".to_owned());
-        }
-        // Counters are locked first and in order, so batches do not deadlock on them. A counter's
-        // lock lasts until the commit, so a name's rows become visible in the order of their tokens.
-        let mut draws = BTreeMap::<u32, usize>::new();
-        for request in &joins {
-            *draws.entry(slot(request.name())).or_default() += 1;
-        }
-        let block = (joins.len() == 1).then_some(sql.len());
-        if !draws.is_empty() {
-            sql.push(statements::draw(&draws, block.map_or(1, |_| BLOCK)));
-        }
+        sql.extend(transaction.then(|| "BEGIN".to_owned()));
+        sql.extend(grants);
         let mut groups = Vec::new();
         for (kind, (calls, rows)) in changes {
             let rows = rows.join(" OR ");
             sql.push(match kind {
-                Kind::Renew { ttl, beat, waiting } => {
-                    statements::renew(table, &rows, ttl, beat, waiting)
+                Kind::Renew { ttl, beat } => statements::renew(&rows, ttl, beat),
+                Kind::Release if calls.len() > 1 => statements::delete_unexpired(&rows),
+                Kind::Release => statements::delete(&rows, UNEXPIRED),
+                Kind::Evict { oldest, .. } => {
+                    statements::delete(&rows, &format!("({EXPIRED} OR epoch < {oldest})"))
                 }
-                Kind::Release if calls.len() > 1 => statements::delete_unexpired(table, &rows),
-                Kind::Release => statements::delete(table, &rows, UNEXPIRED),
-                Kind::Evict { .. } => statements::delete(table, &rows, EXPIRED),
-                Kind::Break { .. } => statements::delete(table, &rows, "TRUE"),
+                Kind::Break { .. } => statements::delete(&rows, "TRUE"),
             });
-            let statement = sql.len() - 1;
             let renewed = match kind {
                 Kind::Renew { beat, .. } if calls.len() > 1 => {
-                    Some(statements::renewed_owners(table, &rows, beat))
+                    Some(statements::renewed_owners(&rows, beat))
                 }
                 _ => None,
             };
             groups.push(Group {
-                statement,
+                statement: sql.len() - 1,
                 calls,
                 renewed,
             });
         }
-        sql.extend(inserts(table, &joins, draws));
-        if transaction {
-            sql.push("COMMIT".to_owned());
-        }
+        sql.extend(transaction.then(|| "COMMIT".to_owned()));
+
         // No rows are sent inside the transaction: a client that stops reading must hold no lock.
-        let mut reads = calls.iter().filter(|call| call.read).peekable();
-        if reads.peek().is_some() {
-            sql.push(read_queue(table, reads.map(|call| &*call.name)));
+        let mut reads = calls.iter().filter(|call| call.reads_places()).peekable();
+        let places = reads.peek().is_some().then_some(sql.len());
+        sql.extend(places.map(|_| read_places(reads.map(|call| &*call.name))));
+        // It comes last: an epoch never returns, so all the above ran under the one that it finds.
+        let epoch = reads_epoch.then_some(sql.len());
+        sql.extend(epoch.map(|_| statements::read_epoch()));
+        Self {
+            sql: sql.join(";"),
+            groups,
+            places,
+            epoch,
         }
-        let sql = sql.join(";");
-        Self { sql, groups, block }
     }
 }
 
-/// The calls of each kind, and the conditions for their rows.
-fn changes(calls: &[Call]) -> BTreeMap<Kind, (Vec<usize>, Vec<String>)> {
-    let mut changes = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
-    for (call, Call { name, change, .. }) in calls.iter().enumerate() {
+fn changes(calls: &[Call]) -> BTreeMap<Kind, Changes> {
+    let mut changes = BTreeMap::<_, Changes>::new();
+    for (call, Call { name, change }) in calls.iter().enumerate() {
         let (kind, owner, token) = match *change {
-            None => continue,
+            None | Some(Change::Acquire { .. } | Change::Reclaim { .. }) => continue,
             Some(Change::Renew {
                 owner,
+                token,
                 ttl,
                 beat,
-                token,
-            }) => {
-                let waiting = token.is_none();
-                (Kind::Renew { ttl, beat, waiting }, owner, token)
-            }
+            }) => (Kind::Renew { ttl, beat }, owner, Some(token)),
             Some(Change::Release(owner)) => (Kind::Release, owner, None),
-            Some(Change::Evict(owner)) => (Kind::Evict { call }, owner, None),
+            Some(Change::Evict(owner, oldest)) => (Kind::Evict { call, oldest }, owner, None),
             Some(Change::Break(owner)) => (Kind::Break { call }, owner, None),
         };
         let (calls, rows) = changes.entry(kind).or_default();
-        calls.push(call);
+        calls.push((call, owner));
         rows.push(row(name, &owner, token));
     }
     changes
 }
 
-/// A statement does not see its own rows, so only the first request of a name can share one.
-fn inserts(table: &str, joins: &[&Request], mut draws: BTreeMap<u32, usize>) -> Vec<String> {
-    if let [request] = joins {
-        return vec![match request.waits() {
-            true => statements::join_alone(table, (request, BLOCK - 1)),
-            false => statements::join(table, (request, BLOCK - 1)),
-        }];
-    }
-    let (mut names, mut together, mut apart) = (HashSet::new(), Vec::new(), Vec::new());
-    for &request in joins {
-        let later_draws = draws.entry(slot(request.name())).or_insert(1);
-        *later_draws -= 1;
-        let is_simple = request.waits() || request.mode() == Mode::Exclusive;
-        match names.insert(request.name()) && is_simple {
-            true => together.push((request, *later_draws)),
-            false => apart.push(statements::join(table, (request, *later_draws))),
+/// Counters are locked first and in order, so batches do not deadlock on them. A statement does not
+/// see its own rows, so each request of one name goes into another.
+fn acquires(calls: &[Call], token_floor: u64) -> Vec<String> {
+    let mut draws = BTreeMap::<u32, usize>::new();
+    let mut asked = Vec::new();
+    for call in calls.iter().rev() {
+        if let Some(Change::Acquire { terms, kept }) = &call.change {
+            let draws = draws.entry(slot(&call.name)).or_default();
+            asked.push(Asked {
+                terms,
+                kept: *kept,
+                later_draws: *draws,
+            });
+            *draws += 1;
         }
     }
-    let together = match together[..] {
-        [] => None,
-        [lone] => Some(statements::join(table, lone)),
-        _ => Some(statements::join_all(table, &together)),
-    };
-    together.into_iter().chain(apart).collect()
+    let (mut earlier, mut rounds) = (HashMap::<_, usize>::new(), BTreeMap::<_, Vec<_>>::new());
+    for asked in asked.into_iter().rev() {
+        let round = earlier.entry(asked.terms.request.name()).or_default();
+        rounds.entry(*round).or_default().push(asked);
+        *round += 1;
+    }
+    let draw = (!draws.is_empty()).then(|| statements::draw(&draws, token_floor));
+    let rounds = rounds.values().map(|round| statements::acquire(round));
+    draw.into_iter().chain(rounds).collect()
+}
+
+fn reclaims(calls: &[Call]) -> Vec<String> {
+    let mut sql = Vec::new();
+    for call in calls {
+        if let Some(Change::Reclaim {
+            terms,
+            token,
+            confirmed,
+            restores,
+        }) = &call.change
+        {
+            sql.extend(statements::begin_reclaim(terms.epoch, *token));
+            match restores {
+                true => sql.extend(statements::restore(terms, *token)),
+                false => sql.push(statements::carry_over(terms, *token, *confirmed)),
+            }
+        }
+    }
+    sql
 }

@@ -1,88 +1,96 @@
-//! One owner's row, from the end of the queue to the front.
+//! One owner's row, from the end of the queue to its release.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use fencelock_core::backend::Request;
+use fencelock_core::backend::{Epoch, Grant, Request};
 use fencelock_core::{Error, ErrorKind, Result, Token};
 
-use super::{Call, Change, Ledger, OwnerId, Permits, Place, admitted};
+use super::{Capacity, Change, Ledger, OwnerId, Place, Terms};
 
-/// How often one call deletes expired rows, or joins again, before it gives up.
+/// How often one call asks again, as rows or the epoch have changed, before it gives up.
 const ROUNDS: usize = 8;
 
-/// One acquisition's place in a [`Ledger`].
-#[derive(Debug)]
-pub struct Ticket {
-    request: Request,
-    pub name: Arc<str>,
-    pub owner: OwnerId,
-    /// Counts the renewals sent.
+/// One acquisition's row in a [`Ledger`].
+pub(super) struct Ticket {
+    pub(super) request: Request,
+    pub(super) capacity: Capacity,
+    pub(super) name: Arc<str>,
+    pub(super) owner: OwnerId,
+    /// Counts the requests sent. Until the first, the server has no row of this owner.
     beat: u64,
-    /// Whether the server may have a row of this owner.
-    sent: bool,
-    /// Whether the latest join is unanswered.
-    joining: bool,
-    admitted: Option<Token>,
+    /// Whether the latest acquire is unanswered.
+    asking: bool,
+    held: Option<Held>,
 }
 
-/// Where a queue leaves an owner.
-#[derive(Debug)]
-pub enum Standing {
-    /// No row ahead conflicts with its own, which has this token.
-    Admitted(Token),
-    /// The rows ahead.
+/// A grant, as the server last confirmed it.
+#[derive(Clone, Copy)]
+struct Held {
+    token: Token,
+    epoch: u64,
+    beat: u64,
+}
+
+/// The outcome of an acquire.
+pub(super) enum Standing {
+    Granted(Grant),
+    /// The rows in the way.
     Behind(Vec<Place>),
-    /// It has no unexpired row.
-    Absent,
 }
 
 impl Ticket {
     /// Does no I/O.
-    pub fn new(request: Request) -> Self {
-        Self {
+    pub(super) fn new(request: Request) -> Result<Self> {
+        Ok(Self {
+            capacity: Capacity::of(request.mode())?,
             name: request.name().into(),
             owner: *request.owner().as_bytes(),
             request,
             beat: 0,
-            sent: false,
-            joining: false,
-            admitted: None,
-        }
+            asking: false,
+            held: None,
+        })
     }
 
-    /// Joins the queue, or starts the row's ttl again. Only a request that does not wait is left
-    /// [`Absent`](Standing::Absent).
-    pub async fn acquire(&mut self, ledger: &Ledger) -> Result<Standing> {
-        let heartbeat = match self.sent {
-            true => Some(ledger.call(self.heartbeat()).await?),
-            false => None,
-        };
-        let (mut queue, mut joined) = match heartbeat.filter(|answer| answer.changed) {
-            Some(answer) => (answer.queue, false),
-            None => (ledger.call(self.join()).await?.queue, true),
-        };
-        for round in 0..ROUNDS {
-            let call = match self.standing(&queue) {
-                Standing::Behind(ahead) if ledger.evict(&self.name, &ahead).await? => {
-                    Call::read(&self.name)
-                }
-                Standing::Absent => {
-                    self.admitted = None;
-                    let evicted = ledger.evict(&self.name, &queue).await?;
-                    // What kept a try out may have been an expired row that is swept since.
-                    let with_this = queue.iter().map(|place| place.permits);
-                    let with_this = with_this.chain([Permits::of(self.request.mode())]);
-                    let has_room = round == 0 && admitted(with_this) > queue.len();
-                    if joined && !evicted && !has_room && !self.request.waits() {
-                        return Ok(Standing::Absent);
-                    }
-                    joined = true;
-                    self.join()
-                }
-                settled => return Ok(settled),
+    /// Takes the lock or, if the request waits, keeps its place for another ttl.
+    pub(super) async fn acquire(&mut self, ledger: &Ledger) -> Result<Standing> {
+        for _ in 0..ROUNDS {
+            let epoch = ledger.recovery().admit().await?;
+            let acquire = Change::Acquire {
+                terms: self.terms(&epoch, self.request.ttl()),
+                kept: self.held.map(|held| held.token),
             };
-            queue = ledger.call(call).await?.queue;
+            self.asking = true;
+            let answer = ledger.change(&self.name, acquire).await?;
+            self.asking = false;
+            if answer.epoch != Some(epoch.number()) {
+                if ledger.recovery().check().await?.number() == epoch.number() {
+                    return Err(ledger
+                        .store
+                        .reconnect("two MySQL sessions disagree on the server"));
+                }
+                continue;
+            }
+            self.held = self.confirmed_in(&answer.places);
+            if let Some(held) = self.held {
+                let grant = Grant::new(held.token, self.request.ttl());
+                return Ok(Standing::Granted(grant.under(epoch)));
+            }
+            let mine = self.find(&answer.places);
+            let Some(ahead) = self.in_the_way(&answer.places) else {
+                continue;
+            };
+            if ledger.evict(&self.name, &ahead, &epoch).await? {
+                continue;
+            }
+            match (self.request.waits(), mine) {
+                (true, None) => continue,
+                // An earlier, unanswered try left it.
+                (false, Some(_)) => drop(ledger.release(&self.name, self.owner).await?),
+                _ => {}
+            }
+            return Ok(Standing::Behind(ahead));
         }
         Err(Error::new(
             ErrorKind::Unreachable,
@@ -90,87 +98,105 @@ impl Ticket {
         ))
     }
 
-    /// Reads the queue, and changes nothing.
-    pub async fn look(&mut self, ledger: &Ledger) -> Result<Standing> {
-        let queue = ledger.call(Call::read(&self.name)).await?.queue;
-        Ok(self.standing(&queue))
+    /// Makes the next acquire draw another token, for a grant that nobody was given.
+    pub(super) fn forget_token(&mut self) {
+        self.held = None;
     }
 
-    /// Makes an admitted row last `ttl` from now. `None` if it has gone.
-    pub async fn renew(&mut self, ledger: &Ledger, ttl: Duration) -> Result<Option<Duration>> {
-        let Some(token) = self.admitted else {
+    /// Makes a granted row last `ttl` from now. `None` if it has gone, or its epoch has ended.
+    pub(super) async fn renew(
+        &mut self,
+        ledger: &Ledger,
+        ttl: Duration,
+    ) -> Result<Option<Duration>> {
+        let Some(held) = &mut self.held else {
             return Ok(None);
         };
         self.beat += 1;
-        let renewal = ledger.renew(&self.name, self.owner, token, ttl, self.beat);
-        Ok(renewal.await?.then_some(ttl))
-    }
-
-    /// Deletes the row, and says whether it was admitted and unexpired.
-    pub async fn release(&mut self, ledger: &Ledger) -> Result<bool> {
-        let deleted = self.sent && ledger.release(&self.name, self.owner).await?;
-        if self.joining && !deleted {
-            // The server runs a script to its end, although its client has given up.
-            ledger.outwait_joins(&self.name).await?;
-            ledger.release(&self.name, self.owner).await?;
-        }
-        Ok(deleted && self.is_admitted())
-    }
-
-    /// Whether a queue has shown this owner in front.
-    pub fn is_admitted(&self) -> bool {
-        self.admitted.is_some()
-    }
-
-    /// The call that adds the row.
-    ///
-    /// An earlier join may still be under way, and its row's ttl counts from too long ago. So a
-    /// further one carries a heartbeat, which runs under the counter's lock and cannot miss that row.
-    fn join(&mut self) -> Call {
-        self.joining = true;
-        let call = match std::mem::replace(&mut self.sent, true) {
-            true => self.heartbeat(),
-            false => Call::read(&self.name),
-        };
-        Call {
-            join: Some(self.request.clone()),
-            ..call
-        }
-    }
-
-    /// The call that deletes this exclusive holder's row, and adds that of `next`.
-    pub fn hand_over(&self, next: &mut Self) -> Call {
-        Call {
-            change: Some(Change::Release(self.owner)),
-            ..next.join()
-        }
-    }
-
-    /// Finds this owner in a queue that was read after its row was added.
-    pub fn standing(&mut self, queue: &[Place]) -> Standing {
-        self.joining = false;
-        let is_mine = |place: &Place| place.owner == self.owner && !place.time_left.is_zero();
-        let Some(place) = queue.iter().position(is_mine) else {
-            return Standing::Absent;
-        };
-        if place >= admitted(queue.iter().map(|place| place.permits)) {
-            return Standing::Behind(queue[..place].to_vec());
-        }
-        self.admitted = Some(queue[place].token);
-        Standing::Admitted(queue[place].token)
-    }
-
-    fn heartbeat(&mut self) -> Call {
-        self.beat += 1;
         let renew = Change::Renew {
             owner: self.owner,
-            ttl: self.request.ttl(),
+            token: held.token,
+            ttl,
             beat: self.beat,
-            token: None,
         };
-        Call {
-            change: Some(renew),
-            ..Call::read(&self.name)
+        let answer = ledger.change(&self.name, renew).await?;
+        if !answer.changed || answer.epoch != Some(held.epoch) {
+            return Ok(None);
+        }
+        held.beat = self.beat;
+        Ok(Some(ttl))
+    }
+
+    /// Moves a granted row to `epoch`, or writes it back. `None` if the lock is lost.
+    pub(super) async fn reclaim(
+        &mut self,
+        ledger: &Ledger,
+        epoch: &Epoch,
+        ttl: Duration,
+    ) -> Result<Option<Duration>> {
+        let Some(held) = self.held else {
+            return Ok(None);
+        };
+        let reclaim = Change::Reclaim {
+            terms: self.terms(epoch, ttl),
+            token: held.token,
+            confirmed: held.beat,
+            restores: epoch.restores_leases(),
+        };
+        let answer = ledger.change(&self.name, reclaim).await?;
+        if answer.epoch != Some(epoch.number()) {
+            return Err(ledger
+                .store
+                .reconnect("MySQL changed again while a lock was reclaimed"));
+        }
+        let reclaimed = self.confirmed_in(&answer.places);
+        self.held = reclaimed.or(self.held);
+        Ok(reclaimed.map(|_| ttl))
+    }
+
+    /// Deletes the row, and says whether it was granted and unexpired.
+    pub(super) async fn release(&mut self, ledger: &Ledger) -> Result<bool> {
+        let deleted = self.beat > 0 && ledger.release(&self.name, self.owner).await?;
+        if self.asking {
+            // The server runs a script to its end, although its client has given up.
+            ledger.outwait_acquires(&self.name).await?;
+            ledger.release(&self.name, self.owner).await?;
+        }
+        Ok(deleted && self.held.is_some())
+    }
+
+    pub(super) fn find<'a>(&self, places: &'a [Place]) -> Option<&'a Place> {
+        places.iter().find(|place| place.owner == self.owner)
+    }
+
+    /// The holders and the earlier waiters, unless this request fits behind them.
+    pub(super) fn in_the_way(&self, places: &[Place]) -> Option<Vec<Place>> {
+        let number = self.find(places).map_or(u64::MAX, |mine| mine.number);
+        let mut ahead = places.to_vec();
+        ahead.retain(|it| it.owner != self.owner && (it.token.is_some() || it.number < number));
+        let modes = ahead.iter().map(|it| (it.capacity, it.token.is_some()));
+        (!self.capacity.fits_behind(modes)).then_some(ahead)
+    }
+
+    /// The grant, if the latest request wrote it.
+    fn confirmed_in(&self, places: &[Place]) -> Option<Held> {
+        let mine = self.find(places)?;
+        let held = Held {
+            token: mine.token?,
+            epoch: mine.epoch,
+            beat: mine.beat,
+        };
+        (mine.beat == self.beat && !mine.time_left.is_zero()).then_some(held)
+    }
+
+    fn terms(&mut self, epoch: &Epoch, ttl: Duration) -> Terms {
+        self.beat += 1;
+        Terms {
+            request: self.request.clone(),
+            capacity: self.capacity,
+            epoch: epoch.number(),
+            ttl,
+            beat: self.beat,
         }
     }
 }

@@ -1,5 +1,4 @@
 CREATE TABLE IF NOT EXISTS fencelock_locks (
-  name       VARBINARY(255) NOT NULL,
-  created_at DATETIME(6)    NOT NULL,
+  name VARBINARY(255) NOT NULL,
   PRIMARY KEY (name)
-) ENGINE = InnoDB COMMENT = 'fencelock format 1';
+) ENGINE = InnoDB COMMENT = 'fencelock format 2';

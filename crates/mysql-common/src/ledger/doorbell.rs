@@ -14,46 +14,64 @@ use std::time::Duration;
 use fencelock_core::Result;
 use fencelock_core::backend::async_trait;
 use fencelock_core::support::{BatchRunner, Batcher};
-use fencelock_mysql_common::ledger::{OwnerId, Place, read_queue};
-use fencelock_mysql_common::pool::Connection;
-use fencelock_mysql_common::sql::{FOR_SHARE, Hex, list};
-use fencelock_mysql_common::store::Store;
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, Semaphore};
 
-use crate::schema::LEASES;
+use super::queues::{places, read_places};
+use super::{OwnerId, Place};
+use crate::pool::Connection;
+use crate::sql::{FOR_SHARE, Hex, list};
+use crate::store::Store;
 
 const LISTENERS: usize = 4;
 /// The listeners' connections, and the one that the bells hang on.
-pub(crate) const CONNECTIONS: usize = LISTENERS + 1;
+pub(super) const CONNECTIONS: usize = LISTENERS + 1;
 
-pub(crate) struct Doorbells {
-    store: Arc<Store>,
+pub(super) struct Doorbells {
+    spare: Spare,
     ringer: Batcher<Ringer>,
     listeners: Arc<Semaphore>,
 }
 
+/// The connections that doorbells may use.
+#[derive(Clone)]
+struct Spare {
+    store: Arc<Store>,
+    reserved: usize,
+}
+
+impl Spare {
+    async fn take(&self) -> Result<Option<Connection>> {
+        match self.store.pinned() {
+            pool if pool.available() > self.reserved => pool.take_within(Duration::ZERO).await,
+            _ => Ok(None),
+        }
+    }
+}
+
 /// What a listener found.
-pub(crate) struct Heard {
+pub(super) struct Heard {
     /// Whether there was a bell to wait for.
-    pub(crate) bell: bool,
-    pub(crate) queue: Vec<Place>,
+    pub(super) bell: bool,
+    pub(super) queue: Vec<Place>,
 }
 
 impl Doorbells {
-    pub(crate) fn new(store: Arc<Store>) -> Self {
+    /// The last `reserved` of the store's pinned connections are left to others.
+    pub(super) fn new(store: Arc<Store>, reserved: usize) -> Self {
+        let spare = Spare { store, reserved };
         let ringer = Ringer {
-            store: store.clone(),
+            spare: spare.clone(),
             hung: Mutex::default(),
         };
         Self {
-            store,
+            spare,
             ringer: Batcher::new(ringer, 1, 256),
             listeners: Arc::new(Semaphore::new(LISTENERS)),
         }
     }
 
-    pub(crate) fn hang(&self, owner: OwnerId) -> Bell {
+    pub(super) fn hang(&self, owner: OwnerId) -> Bell {
         let wanted = Arc::new(owner);
         send(&self.ringer, owner, Arc::downgrade(&wanted));
         Bell {
@@ -64,36 +82,36 @@ impl Doorbells {
 
     /// Waits a moment for the bell of `ahead`, then reads the queue in the same round trip. `None`
     /// if there is no connection to listen on.
-    pub(crate) async fn listen(&self, name: Arc<str>, ahead: OwnerId) -> Option<Heard> {
+    pub(super) async fn listen(&self, name: Arc<str>, ahead: OwnerId) -> Option<Heard> {
         let permit = self.listeners.clone().try_acquire_owned().ok()?;
-        let store = self.store.clone();
+        let spare = self.spare.clone();
         // A task of its own hands the connection back even if the waiter has moved on.
         let listening = tokio::spawn(async move {
             let _permit = permit;
             let patience = Duration::from_secs(3);
-            tokio::time::timeout(patience, listen(&store, &name, ahead)).await
+            tokio::time::timeout(patience, listen(&spare, &name, ahead)).await
         });
         listening.await.ok()?.ok()?.ok()?
     }
 }
 
-async fn listen(store: &Store, name: &str, ahead: OwnerId) -> Result<Option<Heard>> {
-    let Some(mut connection) = store.pinned().take_within(Duration::ZERO).await? else {
+async fn listen(spare: &Spare, name: &str, ahead: OwnerId) -> Result<Option<Heard>> {
+    let Some(mut connection) = spare.take().await? else {
         return Ok(None);
     };
-    let (bell, queue) = (bell(ahead), read_queue(LEASES, [name]));
+    let (bell, queue) = (bell(ahead), read_places([name]));
     // A locking read waits for a `DELETE` that is under way, and misses the row only if that commits.
     let script = format!(
         "SELECT IS_USED_LOCK({bell}) AS hung, GET_LOCK({bell}, 1) AS rung, RELEASE_LOCK({bell}) AS done;
          {queue};
-         SELECT 1 FROM {LEASES} WHERE name = {} AND owner = {} {FOR_SHARE}",
+         SELECT 1 FROM fencelock_leases WHERE name = {} AND owner = {} {FOR_SHARE}",
         Hex(name.as_bytes()),
         Hex(&ahead),
     );
     let replies = connection.run(script).await?;
     let bell = replies.get(0)?.row()?.get::<Option<u64>>(0)?.is_some();
-    let mut queues = store.queues(replies.get(1)?)?;
-    let mut queue = queues.remove(name.as_bytes()).unwrap_or_default();
+    let mut queues = places(replies.get(1)?)?;
+    let mut queue = queues.remove(name.as_bytes()).unwrap_or(Ok(Vec::new()))?;
     if replies.get(2)?.rows.is_empty() {
         queue.retain(|place| place.owner != ahead);
     }
@@ -102,7 +120,7 @@ async fn listen(store: &Store, name: &str, ahead: OwnerId) -> Result<Option<Hear
 }
 
 /// An owner's bell. Dropping it rings it.
-pub(crate) struct Bell {
+pub(super) struct Bell {
     wanted: Option<Arc<OwnerId>>,
     ringer: Batcher<Ringer>,
 }
@@ -131,7 +149,7 @@ fn bell(owner: OwnerId) -> String {
 }
 
 struct Ringer {
-    store: Arc<Store>,
+    spare: Spare,
     /// The connection, while any bell hangs on it.
     hung: Mutex<Option<(Connection, HashSet<OwnerId>)>>,
 }
@@ -149,7 +167,7 @@ impl BatchRunner for Ringer {
         // Any failure drops the connection, which rings all its bells.
         let (mut connection, mut bells) = match hung.take() {
             Some(hung) => hung,
-            None => match self.store.pinned().take_within(Duration::ZERO).await? {
+            None => match self.spare.take().await? {
                 Some(connection) => (connection, HashSet::new()),
                 None => return Ok(done),
             },

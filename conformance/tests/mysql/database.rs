@@ -7,14 +7,14 @@ use fencelock_core::Locks;
 
 use crate::shared::Env;
 
-pub(super) struct Database {
-    pub(super) env: Env,
-    pub(super) name: String,
-    pub(super) url: String,
+pub(crate) struct Database {
+    pub(crate) env: Env,
+    pub(crate) name: String,
+    pub(crate) url: String,
 }
 
 impl Database {
-    pub(super) async fn new(cx: &Context, env: &Env) -> Result<Self> {
+    pub(crate) async fn new(cx: &Context, env: &Env) -> Result<Self> {
         Ok(Self {
             env: env.clone(),
             name: cx.scope().to_owned(),
@@ -22,11 +22,11 @@ impl Database {
         })
     }
 
-    pub(super) async fn connect(&self) -> Result<Locks> {
+    pub(crate) async fn connect(&self) -> Result<Locks> {
         Ok(self.env.connect(&self.url).await?)
     }
 
-    pub(super) async fn connect_via(&self, link: &Link) -> Result<Locks> {
+    pub(crate) async fn connect_via(&self, link: &Link) -> Result<Locks> {
         let direct = self.env.db.server().await?.addr();
         let proxied = link.proxy(direct).await?.addr();
         let url = self.url.replace(&direct.to_string(), &proxied.to_string());
@@ -34,12 +34,12 @@ impl Database {
     }
 
     /// The URL for sqlx.
-    pub(super) fn plain_url(&self) -> String {
+    pub(crate) fn plain_url(&self) -> String {
         self.url.replacen(self.env.flavour.scheme, "mysql", 1)
     }
 
     /// Runs statements, and joins all that they return with spaces.
-    pub(super) async fn value(&self, sql: &str) -> Result<String> {
+    pub(crate) async fn value(&self, sql: &str) -> Result<String> {
         let script = format!("USE `{}`; {sql}", self.name);
         Ok(self
             .env
@@ -52,16 +52,11 @@ impl Database {
             .join(" "))
     }
 
-    /// The connection in the only holder's notice.
-    pub(super) async fn holder(&self) -> Result<String> {
-        let read = "SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED;
-                    SELECT connection_id FROM fencelock_notices";
-        self.value(read).await
-    }
-
-    pub(super) async fn kill_the_holder(&self) -> Result<()> {
-        self.value(&format!("KILL {}", self.holder().await?))
-            .await
-            .map(drop)
+    /// Kills the session that has the row of the lock `x`.
+    pub(crate) async fn kill_the_holder(&self) -> Result<()> {
+        let kill = "SET @holder = IS_USED_LOCK(CONCAT('fencelock:row:',
+                        LEFT(SHA2(CONCAT(HEX(DATABASE()), '/', HEX('x')), 256), 48)));
+                    KILL @holder";
+        self.value(kill).await.map(drop)
     }
 }
