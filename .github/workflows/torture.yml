@@ -18,13 +18,14 @@ env:
 
 jobs:
   torture:
-    name: ${{ matrix.backend }}, ${{ matrix.topology }}
+    name: ${{ matrix.target.backend }}, ${{ matrix.target.topology }}, ttl ${{ matrix.ttl }}
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     strategy:
       fail-fast: false
       matrix:
-        include:
+        ttl: [2s, 30s]
+        target:
           - { backend: mysql-pessimistic, topology: single }
           - { backend: mysql-pessimistic, topology: replicated }
           - { backend: mysql-unique, topology: single }
@@ -39,12 +40,12 @@ jobs:
       - uses: actions/checkout@v5
       - uses: Swatinem/rust-cache@v2
       - run: >-
-          cargo xtask torture --backend ${{ matrix.backend }} --topology ${{ matrix.topology }}
-          --duration 30m --seed "$SEED"
+          cargo xtask torture --backend ${{ matrix.target.backend }} --topology ${{ matrix.target.topology }}
+          --ttl ${{ matrix.ttl }} --duration 30m --seed "$SEED"
         env:
           SEED: ${{ inputs.seed || github.run_number }}
       - uses: actions/upload-artifact@v4
         if: failure()
         with:
-          name: torture-${{ matrix.backend }}-${{ matrix.topology }}
+          name: torture-${{ matrix.target.backend }}-${{ matrix.target.topology }}-${{ matrix.ttl }}
           path: target/torture

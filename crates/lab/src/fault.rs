@@ -18,6 +18,8 @@ pub enum Fault {
     SlowLink,
     /// A worker's connections are reset.
     KillConnections,
+    /// An operator breaks a worker's lock. No other fault may take a lock away.
+    Break,
     /// The servers close every client's connections.
     KillClients,
     /// Redis forgets its scripts.
@@ -26,6 +28,12 @@ pub enum Fault {
     Restart,
     /// `kill -9` of the server, which then starts again.
     Crash,
+    /// The server loses everything: Redis is flushed, tables are dropped, ZooKeeper starts empty.
+    Empty,
+    /// `kill -9` of the server, which then starts from an older copy of its files.
+    Restore,
+    /// Redis evicts all that a policy allows.
+    Evict,
     /// `kill -9` of a primary, whose replica takes over.
     CrashFailover,
     /// A replica takes over from a running primary.
@@ -41,16 +49,11 @@ pub enum Fault {
 impl Fault {
     /// Whether it hits only a worker or its links.
     pub fn spares_servers(self) -> bool {
-        use Fault::{CutLink, FreezeWorker, KillConnections, KillWorker, SlowLink};
+        use Fault::{Break, CutLink, FreezeWorker, KillConnections, KillWorker, SlowLink};
         matches!(
             self,
-            KillWorker | FreezeWorker | CutLink | SlowLink | KillConnections
+            KillWorker | FreezeWorker | CutLink | SlowLink | KillConnections | Break
         )
-    }
-
-    /// Whether two servers may both act as the primary while it lasts.
-    pub fn is_failover(self) -> bool {
-        matches!(self, Self::CrashFailover | Self::ManualFailover)
     }
 }
 
@@ -62,10 +65,14 @@ impl fmt::Display for Fault {
             Self::CutLink => "cut link",
             Self::SlowLink => "slow link",
             Self::KillConnections => "kill connections",
+            Self::Break => "break lock",
             Self::KillClients => "kill all clients",
             Self::FlushScripts => "flush scripts",
             Self::Restart => "restart server",
             Self::Crash => "kill -9 server",
+            Self::Empty => "empty server",
+            Self::Restore => "restore server",
+            Self::Evict => "evict keys",
             Self::CrashFailover => "crash failover",
             Self::ManualFailover => "manual failover",
             Self::MigrateSlot => "migrate slot",

@@ -26,8 +26,10 @@ pub struct Header {
     pub title: String,
     /// The Unix time of the run's zero.
     pub unix_origin: Micros,
-    /// The faults that may take a lock away early on this deployment.
-    pub breaking: Vec<Fault>,
+    /// The ttl that the workers ask for.
+    pub ttl: Micros,
+    /// The faults after which these servers may pause their grants.
+    pub pausing: Vec<Fault>,
 }
 
 /// One thing that happened.

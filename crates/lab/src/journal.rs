@@ -91,12 +91,12 @@ impl Journal {
         found.with_context(|| format!("it did not happen within {within:?}"))
     }
 
-    /// The history so far, with no fault that may take a lock away.
+    /// The history so far, with no fault that may pause the grants.
     pub fn history(&self, title: impl Into<String>) -> History {
         let header = Header {
             title: title.into(),
             unix_origin: self.clock.unix_origin(),
-            breaking: Vec::new(),
+            ..Header::default()
         };
         History::new(header, self.records.borrow().clone())
     }

@@ -5,6 +5,7 @@ use std::fmt::{Display, Write};
 
 use crate::check::Verdict;
 use crate::clock::{Micros, SECOND, seconds};
+use crate::fault::Fault;
 use crate::history::{Event, History, Role};
 use crate::spans;
 
@@ -57,7 +58,7 @@ pub fn draw(history: &History, verdict: &Verdict) -> String {
         svg.text("", at - 4.0, bottom + 14.0, format_args!("{second} s"));
     }
     for (index, outage) in spans::outages(&history.records).iter().enumerate() {
-        let breaking = history.header.breaking.contains(&outage.fault);
+        let breaking = outage.fault == Fault::Break;
         let class = if breaking { "breaking" } else { "fault" };
         let (top, height) = match outage.worker {
             Some(worker) => (lane_top(worker), lane_height),
@@ -112,7 +113,7 @@ fn heading(svg: &mut Svg, history: &History, verdict: &Verdict) {
     let marks = [
         ("lost", "guard lost"),
         ("fault", "fault"),
-        ("breaking", "fault that may take a lock away"),
+        ("breaking", "an operator's break"),
         ("violation", "violation"),
     ];
     let mut left = 10.0;

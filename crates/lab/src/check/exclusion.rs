@@ -1,4 +1,4 @@
-//! Conflicting holds overlap only across a breaking fault, and then not for long.
+//! Conflicting holds overlap only after an operator's break, and then not for long.
 
 use super::{Rule, Verdict};
 use crate::clock::Micros;
@@ -15,7 +15,7 @@ pub(super) fn check(holds: &[&Hold], breaks: &[Outage], verdict: &mut Verdict) {
         if fit(&together) {
             continue;
         }
-        // Whether the holders fit once those from whom a fault may have taken the lock are gone.
+        // Whether the holders fit once those whose locks may have been broken are gone.
         let fit_without = |gone: &dyn Fn(&Hold, &Outage) -> bool| {
             let mut left = together.clone();
             left.retain(|holder| {
@@ -31,7 +31,7 @@ pub(super) fn check(holds: &[&Hold], breaks: &[Outage], verdict: &mut Verdict) {
         } else if fit_without(&|holder, fault| holder.until() <= deadline(holder, fault, now)) {
             verdict.excused_overlaps += 1;
         } else {
-            let detail = format!("still held a ttl after a fault took it away: {who}");
+            let detail = format!("still held a ttl after it was broken: {who}");
             verdict.report(Rule::ToldInTime, now, detail);
         }
     }
@@ -46,16 +46,12 @@ fn fit(holds: &[&Hold]) -> bool {
     })
 }
 
-/// Whether `fault` can be why the server no longer knew of `holder` by `now`.
+/// Whether the break `fault` can be why the server no longer knew of `holder` by `now`.
 fn may_rob(fault: &Outage, holder: &Hold, together: &[&Hold], now: Micros) -> bool {
     // The server confirmed the guard less than a ttl before it was returned.
     let confirmed = holder.asked.max(holder.granted.saturating_sub(holder.ttl));
     let superseded = together.iter().any(|other| other.token > holder.token);
-    let by_old_primary = fault.fault.is_failover() && holder.granted >= fault.start;
-    fault.hits(holder.worker)
-        && fault.start <= now
-        && fault.end >= confirmed
-        && (superseded || by_old_primary)
+    fault.hits(holder.worker) && fault.start <= now && fault.end >= confirmed && superseded
 }
 
 /// No renewal is confirmed once the lock is gone, and a guard outlives its last by at most a ttl.

@@ -13,16 +13,18 @@ mod tokens;
 use std::collections::HashMap;
 use std::fmt;
 
+pub(crate) use self::progress::{LONGEST_PAUSE, stall_limit};
 use crate::clock::{Micros, seconds};
+use crate::fault::Fault;
 use crate::history::{Event, History};
 use crate::spans::{self, Outage};
 
 /// What a history can show to be broken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
-    /// Conflicting guards were held at once, with no fault that may cause it.
+    /// Conflicting guards were held at once, and no operator had broken either.
     Exclusion,
-    /// A fault took a lock away, and its holder went on past its deadline.
+    /// An operator broke a lock, and its holder went on past its deadline.
     ToldInTime,
     /// A token was not greater than that of an earlier conflicting grant.
     Tokens,
@@ -41,7 +43,7 @@ pub enum Rule {
 impl Rule {
     /// Every rule, with what it means for it to hold.
     pub const ALL: [(Self, &str); 8] = [
-        (Self::Exclusion, "no overlap without a cause"),
+        (Self::Exclusion, "no overlap without a break"),
         (Self::ToldInTime, "holders told in time"),
         (Self::Tokens, "tokens rising"),
         (Self::Updates, "no lost update"),
@@ -74,7 +76,7 @@ impl fmt::Display for Violation {
 pub struct Verdict {
     /// Every breach, in order of time.
     pub violations: Vec<Violation>,
-    /// The grants that overlapped a holder from whom a fault may take the lock.
+    /// The grants that overlapped a holder whose lock an operator had broken.
     pub excused_overlaps: usize,
 }
 
@@ -95,7 +97,7 @@ pub fn check(history: &History) -> Verdict {
     let outages = spans::outages(&history.records);
     let breaks: Vec<Outage> = outages
         .iter()
-        .filter(|outage| history.header.breaking.contains(&outage.fault))
+        .filter(|outage| outage.fault == Fault::Break)
         .copied()
         .collect();
 
@@ -103,9 +105,9 @@ pub fn check(history: &History) -> Verdict {
     for holds in spans::by_name(&holds).values() {
         exclusion::check(holds, &breaks, &mut verdict);
         tokens::check(holds, &breaks, &mut verdict);
-        periods::check(holds, &breaks, history.header.unix_origin, &mut verdict);
+        periods::check(holds, history.header.unix_origin, &mut verdict);
     }
-    progress::check(&holds, &outages, &mut verdict);
+    progress::check(&holds, &outages, &history.header, &mut verdict);
     check_records(history, &mut verdict);
     verdict.violations.sort_by_key(|violation| violation.at);
     verdict

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::{Rule, Verdict};
 use crate::clock::Micros;
 use crate::history::Role;
-use crate::spans::{Hold, Outage};
+use crate::spans::Hold;
 
 /// Covers the rounding of a server's clock and the error of the run's Unix origin.
 const CLOCK_ERROR: Micros = 5_000;
@@ -14,19 +14,12 @@ const CLOCK_ERROR: Micros = 5_000;
 ///
 /// The server counted each run for a period at some instant between call and return. Giving each
 /// run in turn the earliest free period open to it finds a period for all if there is a way to.
-pub(super) fn check(holds: &[&Hold], breaks: &[Outage], origin: Micros, verdict: &mut Verdict) {
+pub(super) fn check(holds: &[&Hold], origin: Micros, verdict: &mut Verdict) {
     let mut spent = HashSet::new();
     for run in holds {
         let Role::Job(period, tolerance) = run.role else {
             continue;
         };
-        // Such a fault can also lose the mark of a run that began a period earlier.
-        let near = |fault: &Outage| {
-            fault.start <= run.granted && run.asked <= fault.end + period + tolerance
-        };
-        if breaks.iter().any(near) {
-            continue;
-        }
         let first = (origin + run.asked + tolerance).saturating_sub(CLOCK_ERROR) / period;
         let last = (origin + run.granted + tolerance + CLOCK_ERROR) / period;
         if !(first..=last).any(|number| spent.insert(number)) {

@@ -6,8 +6,7 @@ use crate::history::{Event, Header, History, Record};
 const TTL: u64 = 2_000;
 const JOB: Role = Job(1_000_000, 50_000);
 
-/// A history under construction, in milliseconds. Only a crash, a failover and killed connections
-/// may take its locks away.
+/// A history under construction, in milliseconds. Only a crash may pause its grants.
 #[derive(Default)]
 struct Story(Vec<Record>);
 
@@ -62,7 +61,7 @@ impl Story {
 
     fn history(self) -> History {
         let header = Header {
-            breaking: vec![Fault::Crash, Fault::KillConnections, Fault::ManualFailover],
+            pausing: vec![Fault::Crash],
             ..Header::default()
         };
         History::new(header, self.0)
@@ -150,8 +149,8 @@ fn permits_overlap_up_to_their_number() {
 }
 
 #[test]
-fn a_breaking_fault_excuses_an_overlap() {
-    let story = overlap_until(3_500).fault(Fault::Crash, None, 2_000, 2_500);
+fn an_operators_break_excuses_an_overlap() {
+    let story = overlap_until(3_500).fault(Fault::Break, Some(0), 2_000, 2_500);
     let verdict = check(&story.history());
     assert!(verdict.violations.is_empty(), "{verdict:#?}");
     assert_eq!(verdict.excused_overlaps, 1);
@@ -161,9 +160,12 @@ fn a_breaking_fault_excuses_an_overlap() {
 fn no_other_fault_excuses_an_overlap() {
     let faults = [
         (Fault::FreezeWorker, Some(0), 2_000, 2_500),
-        (Fault::KillConnections, Some(1), 2_000, 3_050),
-        (Fault::Crash, None, 100, 900),
-        (Fault::Crash, None, 3_050, 3_200),
+        (Fault::KillConnections, Some(0), 2_000, 2_500),
+        (Fault::Crash, None, 2_000, 2_500),
+        (Fault::ManualFailover, None, 2_000, 3_050),
+        (Fault::Break, Some(1), 2_000, 3_050),
+        (Fault::Break, Some(0), 100, 900),
+        (Fault::Break, Some(0), 3_050, 3_200),
     ];
     for (fault, worker, from, to) in faults {
         overlap_until(3_500)
@@ -173,9 +175,9 @@ fn no_other_fault_excuses_an_overlap() {
 }
 
 #[test]
-fn a_fault_early_in_a_long_wait_excuses_nothing() {
+fn a_break_early_in_a_long_wait_excuses_nothing() {
     story()
-        .fault(Fault::Crash, None, 100, 200)
+        .fault(Fault::Break, Some(0), 100, 200)
         .grant(0, Mutex, &[("a", 1)], 0, 5_000)
         .until(5_500)
         .hold(1, Mutex, 2, 5_100, 5_200)
@@ -185,25 +187,12 @@ fn a_fault_early_in_a_long_wait_excuses_nothing() {
 #[test]
 fn a_robbed_holder_must_be_told_within_its_ttl() {
     overlap_until(2_500 + TTL + 1)
-        .fault(Fault::Crash, None, 2_000, 2_500)
+        .fault(Fault::Break, Some(0), 2_000, 2_500)
         .breaks(&[Rule::ToldInTime]);
     // The successor's hold is short and began during the fault, but it is not the one robbed.
     overlap_until(3_000 + TTL + 1)
-        .fault(Fault::Crash, None, 2_000, 4_000)
+        .fault(Fault::Break, Some(0), 2_000, 4_000)
         .breaks(&[Rule::ToldInTime]);
-}
-
-#[test]
-fn an_old_primary_may_grant_during_a_failover_only() {
-    let second_holder_at = |at| {
-        story()
-            .fault(Fault::ManualFailover, None, 1_000, 2_000)
-            .hold(0, Mutex, 1, 1_100, 9_000)
-            .hold(1, Mutex, 2, at, at + 100)
-            .resumed()
-    };
-    second_holder_at(1_500).breaks(&[]);
-    second_holder_at(2_500).breaks(&[Rule::ToldInTime]);
 }
 
 #[test]
@@ -274,7 +263,7 @@ fn a_job_runs_once_per_period() {
     runs(100, 900)
         .fault(Fault::Crash, None, 300, 400)
         .resumed()
-        .breaks(&[]);
+        .breaks(&[Rule::OncePerPeriod]);
 }
 
 #[test]
@@ -301,6 +290,18 @@ fn only_time_free_of_faults_counts_towards_a_stall() {
     slow()
         .fault(Fault::Restart, None, 1_000, 30_000)
         .breaks(&[]);
+}
+
+#[test]
+fn a_pause_of_35_seconds_is_allowed_only_after_a_fault_that_may_lose_data() {
+    let first_grant = |fault, at| {
+        story()
+            .fault(fault, None, 100, 200)
+            .hold(0, Mutex, 1, at, at + 1)
+    };
+    first_grant(Fault::Crash, 65_000).breaks(&[]);
+    first_grant(Fault::Crash, 66_000).breaks(&[Rule::Progress]);
+    first_grant(Fault::Restart, 31_000).breaks(&[Rule::Progress]);
 }
 
 #[test]

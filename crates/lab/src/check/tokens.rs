@@ -40,7 +40,7 @@ pub(super) fn check(holds: &[&Hold], breaks: &[Outage], verdict: &mut Verdict) {
 
 /// Any conflicting guard returned by this time was granted before `hold`.
 ///
-/// A worker may see its grant late, after it has expired or a fault has taken it away and others
+/// A worker may see its grant late, after it has expired or been broken, and others
 /// have had their turn. Only then does the order in which guards were returned prove nothing.
 fn granted_after(hold: &Hold, breaks: &[Outage]) -> Micros {
     if hold.held_until.is_none() {

@@ -1,15 +1,15 @@
-//! The servers of a run: the faults that they can meet, and which of those may take a lock away.
+//! The servers of a run: the faults that they can meet, and which of those may pause the grants.
 
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use fencelock_conformance::proxy::{Direction, Link};
 use fencelock_conformance::servers::{Ensemble, RedisCluster, RedisSentinel, Replicated, Server};
 use tokio::time::sleep;
 
+use super::loss::{self, Backup};
 use super::schedule::Step;
-use super::workload::TTL;
 use crate::backend::Backend;
 use crate::fault::Fault;
 
@@ -124,16 +124,19 @@ impl Deployment {
 
     /// The kinds of fault that a run on these servers injects.
     pub(super) fn faults(&self) -> Vec<Fault> {
-        let mut faults = vec![Fault::KillWorker, Fault::FreezeWorker];
+        let mut faults = vec![Fault::KillWorker, Fault::FreezeWorker, Fault::Break];
         if !matches!(self.servers, Servers::Cluster(_) | Servers::Sentinel(_)) {
             faults.extend([Fault::CutLink, Fault::SlowLink, Fault::KillConnections]);
         }
         if self.backend == Backend::RedisLua {
-            faults.extend([Fault::KillClients, Fault::FlushScripts]);
+            faults.extend([Fault::KillClients, Fault::FlushScripts, Fault::Evict]);
+        }
+        if !matches!(self.servers, Servers::Ensemble(_)) {
+            faults.push(Fault::Empty);
         }
         let failovers = [Fault::CrashFailover, Fault::ManualFailover];
         match self.servers {
-            Servers::Single(_) => faults.extend([Fault::Restart, Fault::Crash]),
+            Servers::Single(_) => faults.extend([Fault::Restart, Fault::Crash, Fault::Restore]),
             Servers::Ensemble(_) => {
                 faults.extend([Fault::Restart, Fault::KillLeader, Fault::CutFollower]);
             }
@@ -143,20 +146,26 @@ impl Deployment {
         faults
     }
 
-    /// The faults across which holds may overlap, as `docs/guarantees.md` lists them.
-    pub(super) fn breaking(&self) -> Vec<Fault> {
-        // A row lock lives in its connection, and is neither logged nor replicated.
-        let row_locks = self.backend == Backend::MysqlPessimistic;
+    /// The faults after which the servers may have lost writes, or cannot show that they have not.
+    pub(super) fn pausing(&self) -> Vec<Fault> {
         let mut faults = self.faults();
         faults.retain(|fault| match fault {
-            Fault::KillConnections | Fault::Restart => row_locks,
-            Fault::Crash => row_locks || !self.durable,
-            Fault::CrashFailover => true,
-            // Sentinel promotes the replica without first stopping the primary's writes.
-            Fault::ManualFailover => row_locks || matches!(self.servers, Servers::Sentinel(_)),
+            Fault::Restart | Fault::Crash => !self.durable,
+            Fault::Empty | Fault::Restore | Fault::Evict => true,
+            Fault::CrashFailover | Fault::ManualFailover => true,
             _ => false,
         });
         faults
+    }
+
+    /// The copy that a restore goes back to. Any other step needs none.
+    pub(super) async fn back_up(&self, step: &Step) -> Result<Option<Backup>> {
+        match (&self.servers, step.fault) {
+            (Servers::Single(server), Fault::Restore) => {
+                Backup::of(server, self.backend).await.map(Some)
+            }
+            _ => Ok(None),
+        }
     }
 
     /// The workers that know only one node, which is a follower.
@@ -171,8 +180,13 @@ impl Deployment {
     }
 
     /// Injects a fault of the servers, and returns once they are whole again. `holder` is the
-    /// worker that holds the step's target.
-    pub(super) async fn suffer(&self, step: &Step, holder: usize) -> Result<()> {
+    /// worker that holds the step's target, and `backup` is what [`Self::back_up`] gave.
+    pub(super) async fn suffer(
+        &self,
+        step: &Step,
+        holder: usize,
+        backup: Option<Backup>,
+    ) -> Result<()> {
         let (key, half) = (step.target, step.length / 2);
         match (&self.servers, step.fault) {
             (_, Fault::FlushScripts) => self.on_each_redis(&["SCRIPT", "FLUSH"]).await,
@@ -180,6 +194,10 @@ impl Deployment {
                 let kill = |kind| ["CLIENT", "KILL", "TYPE", kind];
                 self.on_each_redis(&kill("normal")).await?;
                 self.on_each_redis(&kill("pubsub")).await
+            }
+            (_, Fault::Empty | Fault::Evict) => self.lose_data(step).await,
+            (Servers::Single(server), Fault::Restore) => {
+                backup.context("no backup was made")?.restore(server).await
             }
             (Servers::Single(server), Fault::Restart) => {
                 server.stop().await?;
@@ -201,7 +219,7 @@ impl Deployment {
             }
             (Servers::Ensemble(ensemble), Fault::CutFollower) => {
                 ensemble.cut_off(&ensemble.nodes()[holder]).await?;
-                sleep(TTL + step.length * 2).await;
+                sleep(step.ttl + step.length * 2).await;
                 ensemble.heal();
                 ensemble.settle().await
             }
@@ -234,6 +252,25 @@ impl Deployment {
             }
             (Servers::Replicated(pair), Fault::ManualFailover) => pair.fail_over().await,
             (_, fault) => bail!("these servers cannot meet \"{fault}\""),
+        }
+    }
+
+    /// Empties the primary that has the step's target, or makes it evict.
+    async fn lose_data(&self, step: &Step) -> Result<()> {
+        let current;
+        let primary = match &self.servers {
+            Servers::Single(server) => server,
+            Servers::Cluster(cluster) => cluster.primary(step.target).await?,
+            Servers::Sentinel(sentinel) => sentinel.primary().await?,
+            Servers::Replicated(pair) => {
+                current = pair.primary().await;
+                &current
+            }
+            Servers::Ensemble(_) => bail!("an ensemble does not lose its data to one fault"),
+        };
+        match step.fault {
+            Fault::Evict => loss::evict(primary, step.variant).await,
+            _ => loss::empty(primary, self.backend, step.variant).await,
         }
     }
 

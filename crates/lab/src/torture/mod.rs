@@ -1,6 +1,7 @@
 //! Worker processes contend for a few names while a seeded schedule of faults plays.
 
 mod deployment;
+mod loss;
 mod schedule;
 mod stage;
 mod tally;
@@ -19,7 +20,7 @@ use self::stage::Stage;
 use self::tally::Tally;
 use crate::backend::Backend;
 use crate::check::{Rule, check};
-use crate::clock::SECOND;
+use crate::clock::{SECOND, micros};
 use crate::history::{Event, History};
 use crate::journal::{Journal, Mark};
 use crate::progress::Progress;
@@ -45,6 +46,9 @@ pub struct Options {
     /// How long each seed runs; longer if some kind of fault has not had its turn by then
     #[arg(long, value_name = "TIME", default_value = "60s")]
     duration: humantime::Duration,
+    /// The ttl of every lock, by which the faults' lengths go too. The library's default is 30s
+    #[arg(long, value_name = "TIME", default_value = "2s")]
+    ttl: humantime::Duration,
     /// Picks the faults and the workers' choices [default: random]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
@@ -70,11 +74,12 @@ pub async fn run(program: &Path, options: Options) -> Result<bool> {
 
     let first = options.seed.unwrap_or_else(|| fastrand::u64(..1_000_000));
     let (topology, time) = (topology.name(), options.duration.as_secs());
+    let ttl = options.ttl.as_millis();
     let mut failed = Vec::new();
     for backend in backends {
         for seed in (0..options.seeds.get()).map(|n| first.wrapping_add(n)) {
             let again = format!(
-                "--backend {backend} --topology {topology} --duration {time}s --seed {seed}"
+                "--backend {backend} --topology {topology} --ttl {ttl}ms --duration {time}s --seed {seed}"
             );
             println!("torture {again}");
             if !run_seed(program, &options, backend, seed).await? {
@@ -92,13 +97,14 @@ async fn run_seed(program: &Path, options: &Options, backend: Backend, seed: u64
     let deployment = Deployment::start(backend, options.topology, seed).await?;
     let journal = Journal::start();
     let played = tokio::select! {
-        played = play(program, &deployment, &journal, *options.duration, seed) => played,
+        played = play(program, &deployment, &journal, options, seed) => played,
         never = show_progress(&journal, *options.duration) => match never {},
     };
 
     let topology = options.topology.name();
-    let mut history = journal.history(format!("{backend}, {topology}, seed {seed}"));
-    history.header.breaking = deployment.breaking();
+    let mut history = journal.history(format!("{backend}, {topology}, ttl {}, seed {seed}", options.ttl));
+    history.header.ttl = micros(*options.ttl);
+    history.header.pausing = deployment.pausing();
     let file = options
         .out
         .join(format!("{backend}-{topology}-{seed}.jsonl"));
@@ -113,13 +119,14 @@ async fn play(
     program: &Path,
     deployment: &Deployment,
     journal: &Journal,
-    duration: Duration,
+    options: &Options,
     seed: u64,
 ) -> Result<()> {
-    let stage = Stage::set(program, deployment, journal, seed).await?;
+    let (duration, ttl) = (*options.duration, *options.ttl);
+    let stage = Stage::set(program, deployment, journal, ttl, seed).await?;
     stage.await_grants(&[]).await?;
     let kinds = deployment.faults();
-    for (played, step) in schedule::steps(seed, &kinds).enumerate() {
+    for (played, step) in schedule::steps(seed, ttl, &kinds).enumerate() {
         if played >= kinds.len() && Duration::from_micros(journal.clock().now()) >= duration {
             break;
         }
@@ -156,14 +163,8 @@ fn report(history: &History, file: &Path, troubles: &[String]) -> Result<bool> {
         .with_context(|| format!("cannot write {}", picture.display()))?;
 
     print!("{}", Tally::of(history));
-    let breaking = history.header.breaking.iter().map(ToString::to_string);
-    match Vec::from_iter(breaking).join(", ").as_str() {
-        "" => println!("  excused no overlaps: none of these faults may take a lock away"),
-        faults => println!(
-            "  excused {} overlaps, across faults that may take a lock away: {faults}",
-            verdict.excused_overlaps
-        ),
-    }
+    let excused = verdict.excused_overlaps;
+    println!("  excused {excused} overlaps, each after an operator's break");
     for (rule, meaning) in Rule::ALL {
         let mark = if verdict.keeps(rule) { "ok" } else { "FAILED" };
         println!("  {mark:7} {meaning}");

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::workload::{TARGETS, TTL};
+use super::workload::TARGETS;
 use crate::fault::Fault;
 
 /// One fault, and the calm after it.
@@ -15,6 +15,8 @@ pub(super) struct Step {
     pub(super) target: &'static str,
     /// Whether the holders that it hits try to hold on until after it has healed.
     pub(super) cling: bool,
+    /// The ttl of the run.
+    pub(super) ttl: Duration,
     /// From well under a ttl to well over.
     pub(super) length: Duration,
     /// Picks among the fault's forms, and among the servers.
@@ -26,7 +28,7 @@ pub(super) struct Step {
 
 /// An endless series of shuffled decks. The first has each kind once, so the shortest run meets
 /// them all; later ones have the faults that spare the servers twice.
-pub(super) fn steps(seed: u64, kinds: &[Fault]) -> impl Iterator<Item = Step> {
+pub(super) fn steps(seed: u64, ttl: Duration, kinds: &[Fault]) -> impl Iterator<Item = Step> {
     let mut rng = Rng::with_seed(seed);
     let light = [Fault::FreezeWorker, Fault::CutLink, Fault::SlowLink];
     let companions: Vec<_> = light.into_iter().filter(|f| kinds.contains(f)).collect();
@@ -40,13 +42,15 @@ pub(super) fn steps(seed: u64, kinds: &[Fault]) -> impl Iterator<Item = Step> {
             fault,
             target: TARGETS[rng.usize(..TARGETS.len())],
             cling: rng.u8(..4) > 0,
-            length: TTL.mul_f64(0.1 + 1.9 * rng.f64()),
+            ttl,
+            length: ttl.mul_f64(0.1 + 1.9 * rng.f64()),
             variant: rng.u16(..).into(),
             companion: rng
                 .choice(&companions)
                 .copied()
-                .filter(|_| rng.u8(..3) == 0),
-            calm: TTL.mul_f64(0.5 * rng.f64()),
+                // A restore that leaves no trace, and a holder that cannot say so, is two faults.
+                .filter(|_| rng.u8(..3) == 0 && fault != Fault::Restore),
+            calm: ttl.mul_f64(0.5 * rng.f64()),
         };
         deck.into_iter().map(step).collect::<Vec<_>>()
     })
@@ -56,11 +60,12 @@ pub(super) fn steps(seed: u64, kinds: &[Fault]) -> impl Iterator<Item = Step> {
 mod tests {
     use super::*;
 
+    const TTL: Duration = Duration::from_secs(2);
     const KINDS: [Fault; 3] = [Fault::KillWorker, Fault::FreezeWorker, Fault::Crash];
 
     #[test]
     fn a_seed_gives_one_schedule() {
-        let first = |seed| steps(seed, &KINDS).take(20).collect::<Vec<_>>();
+        let first = |seed| steps(seed, TTL, &KINDS).take(20).collect::<Vec<_>>();
         assert_eq!(first(7), first(7));
         assert_ne!(first(7), first(8));
     }
@@ -68,7 +73,7 @@ mod tests {
     #[test]
     fn every_kind_comes_before_any_repeats() {
         for seed in 0..20 {
-            let mut kinds: Vec<_> = steps(seed, &KINDS).take(3).map(|s| s.fault).collect();
+            let mut kinds: Vec<_> = steps(seed, TTL, &KINDS).take(3).map(|s| s.fault).collect();
             kinds.sort();
             assert_eq!(kinds, KINDS);
         }

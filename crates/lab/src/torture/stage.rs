@@ -6,29 +6,37 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use fastrand::Rng;
+use fencelock::Token;
 use fencelock_conformance::proxy::{Direction, Link};
 use futures_util::future::try_join_all;
 use tokio::sync::Mutex;
 use tokio::time::sleep;
 
 use super::deployment::Deployment;
+use super::loss::Backup;
 use super::schedule::Step;
-use super::workload::{self, NAMES, TTL, WORKERS};
-use crate::clock::micros;
+use super::workload::{self, NAMES, WORKERS};
+use crate::check::{LONGEST_PAUSE, stall_limit};
+use crate::clock::{SECOND, micros};
 use crate::fault::Fault;
 use crate::history::Event;
 use crate::journal::Journal;
 use crate::process::Process;
 use crate::protocol::Order;
 
-/// Longer than the checker allows, so that the checker too reports a stall.
-const GRANT_WITHIN: Duration = Duration::from_secs(40);
-
 pub(super) struct Stage<'a> {
     program: &'a Path,
     deployment: &'a Deployment,
     journal: &'a Journal,
+    ttl: Duration,
     workers: Vec<Worker>,
+}
+
+/// The grant that a fault is aimed at.
+#[derive(Clone, Copy)]
+struct Aim {
+    worker: usize,
+    token: u64,
 }
 
 struct Worker {
@@ -43,25 +51,32 @@ impl<'a> Stage<'a> {
         program: &'a Path,
         deployment: &'a Deployment,
         journal: &'a Journal,
+        ttl: Duration,
         seed: u64,
     ) -> Result<Self> {
         let workers = (0..WORKERS).map(async |number| {
             let link = Link::new();
             let url = deployment.route(number, &link).await?;
-            let process = employ(program, &url, number, journal, seed).await?.into();
+            let process = employ(program, &url, number, journal, ttl, seed)
+                .await?
+                .into();
             anyhow::Ok(Worker { link, url, process })
         });
         Ok(Self {
             program,
             deployment,
             journal,
+            ttl,
             workers: try_join_all(workers).await?,
         })
     }
 
-    /// Injects the step's fault, heals it, and waits until every worker has had a grant since.
+    /// Injects the step's fault, heals it, and waits until every worker and its target have had
+    /// a grant since.
     pub(super) async fn play(&self, step: &Step) -> Result<()> {
-        let holder = self.next_holder(step).await?;
+        let backup = self.deployment.back_up(step).await?;
+        let aim = self.next_holder(step).await?;
+        let holder = aim.worker;
         let hit = match step.fault.spares_servers() {
             true => &self.workers[holder..=holder],
             false => &self.workers[..],
@@ -72,20 +87,27 @@ impl<'a> Stage<'a> {
             }
         }
         let companion = async {
-            let other = (holder + 1 + step.variant / 12 % (WORKERS - 1)) % WORKERS;
+            let worker = (holder + 1 + step.variant / 12 % (WORKERS - 1)) % WORKERS;
             match step.companion {
-                Some(fault) => self.strike(&Step { fault, ..*step }, other).await,
+                Some(fault) => {
+                    self.strike(&Step { fault, ..*step }, Aim { worker, ..aim }, None)
+                        .await
+                }
                 None => Ok(()),
             }
         };
-        tokio::try_join!(self.strike(step, holder), companion)?;
+        tokio::try_join!(self.strike(step, aim, backup), companion)?;
 
         // Past any deadline that a renewal confirmed during the fault can give.
-        let until = self.journal.clock().now() + micros(TTL.mul_f64(1.2));
+        let until = self.journal.clock().now() + micros(self.ttl.mul_f64(1.2));
         for worker in hit {
             worker.process.lock().await.order(Order::LetGo(until));
         }
-        self.await_grants(&[]).await?;
+        self.await_grants(&[step.target]).await?;
+        if step.fault == Fault::Break {
+            // A holder that has not yet heard of its break would reclaim the lock after a loss.
+            sleep(self.ttl / 2).await;
+        }
         sleep(step.calm).await;
         Ok(())
     }
@@ -95,7 +117,7 @@ impl<'a> Stage<'a> {
         let mut workers: HashSet<_> = (0..WORKERS).map(Some).collect();
         let mut names: HashSet<_> = names.iter().copied().collect();
         let (since, mark) = (self.journal.clock().now(), self.journal.mark());
-        let served = self.journal.find(mark, GRANT_WITHIN, |record| {
+        let served = self.journal.find(mark, self.patience(), |record| {
             if let Event::Granted { tokens, .. } = &record.event
                 && record.at > since
             {
@@ -116,7 +138,7 @@ impl<'a> Stage<'a> {
     /// Lets what the faults left behind expire, stops the workers, and records what is still held.
     pub(super) async fn finish(self) -> Result<()> {
         // A dead waiter can be handed the lock for one ttl more.
-        let (granted, ()) = tokio::join!(self.await_grants(&NAMES), sleep(TTL.mul_f64(2.5)));
+        let (granted, ()) = tokio::join!(self.await_grants(&NAMES), sleep(self.ttl.mul_f64(2.5)));
         let stop = async |Worker { link, process, .. }| {
             process.into_inner().stop().await?;
             anyhow::Ok(link)
@@ -134,25 +156,32 @@ impl<'a> Stage<'a> {
         granted
     }
 
-    async fn next_holder(&self, step: &Step) -> Result<usize> {
+    /// Longer than the checker allows for a grant, so that the checker too reports a stall.
+    fn patience(&self) -> Duration {
+        Duration::from_micros(LONGEST_PAUSE + stall_limit(micros(self.ttl)) + 10 * SECOND)
+    }
+
+    async fn next_holder(&self, step: &Step) -> Result<Aim> {
         let eligible = match step.fault {
             Fault::CutFollower => self.deployment.workers_on_followers().await?,
             _ => (0..WORKERS).collect(),
         };
         let (target, mark) = (step.target, self.journal.mark());
-        let holder = self.journal.find(mark, GRANT_WITHIN, |record| {
+        let holder = self.journal.find(mark, self.patience(), |record| {
             let Event::Granted { tokens, .. } = &record.event else {
                 return None;
             };
-            let on_target = tokens.iter().any(|(name, _)| name == target);
-            record.worker.filter(|w| on_target && eligible.contains(w))
+            let &(_, token) = tokens.iter().find(|(name, _)| name == target)?;
+            let worker = record.worker.filter(|worker| eligible.contains(worker))?;
+            Some(Aim { worker, token })
         });
         holder
             .await
             .with_context(|| format!("waiting for a grant of {target:?}"))
     }
 
-    async fn strike(&self, step: &Step, number: usize) -> Result<()> {
+    async fn strike(&self, step: &Step, aim: Aim, backup: Option<Backup>) -> Result<()> {
+        let number = aim.worker;
         let (fault, Worker { link, url, process }) = (step.fault, &self.workers[number]);
         let hit = fault.spares_servers().then_some(number);
         self.journal.note(hit, Event::Injected { fault });
@@ -162,7 +191,7 @@ impl<'a> Stage<'a> {
                 process.kill().await?;
                 sleep(step.length / 2).await;
                 let seed = step.variant as u64;
-                *process = employ(self.program, url, number, self.journal, seed).await?;
+                *process = employ(self.program, url, number, self.journal, self.ttl, seed).await?;
             }
             Fault::FreezeWorker => {
                 let process = process.lock().await;
@@ -174,8 +203,14 @@ impl<'a> Stage<'a> {
                 sleep(impair(link, step)).await;
                 link.heal();
             }
+            Fault::Break => {
+                let token = Token::new(aim.token).context("a token is out of range")?;
+                let locks = fencelock::connect(&self.deployment.url()).await?;
+                locks.force_release(step.target).token(token).await?;
+                locks.close().await;
+            }
             _ => {
-                let suffered = self.deployment.suffer(step, number).await;
+                let suffered = self.deployment.suffer(step, number, backup).await;
                 suffered.with_context(|| format!("injecting \"{fault}\""))?;
             }
         }
@@ -189,11 +224,12 @@ async fn employ(
     url: &str,
     number: usize,
     journal: &Journal,
+    ttl: Duration,
     seed: u64,
 ) -> Result<Process> {
     let process = Process::start(program, url, number, journal).await?;
     let mut rng = Rng::with_seed(seed.rotate_left(8) ^ number as u64);
-    for task in workload::tasks(number, &mut rng) {
+    for task in workload::tasks(number, ttl, &mut rng) {
         process.order(Order::Start(task));
     }
     Ok(process)
@@ -206,7 +242,7 @@ fn impair(link: &Link, step: &Step) -> Duration {
     match (step.fault, step.variant % 4) {
         (Fault::CutLink, 0) => link.strand(),
         (Fault::CutLink, _) => link.silence(direction),
-        (Fault::SlowLink, halvings) => link.delay(direction, TTL / (2 << halvings)),
+        (Fault::SlowLink, halvings) => link.delay(direction, step.ttl / (2 << halvings)),
         (_, 0) => link.drop_reply(0),
         (_, 1) => {
             link.refuse();

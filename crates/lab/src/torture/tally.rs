@@ -3,18 +3,21 @@
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 
+use crate::check::LONGEST_PAUSE;
 use crate::clock::SECOND;
 use crate::fault::Fault;
-use crate::history::{Event, History, Role};
+use crate::history::{Event, Header, History, Role};
 use crate::spans;
 
-const GRANTS_PER_SECOND: u64 = 1;
-const SECONDS_PER_FAULT: u64 = 30;
+const GRANTS_PER_TTL: u64 = 2;
+const TTLS_PER_FAULT: u64 = 15;
 
 /// The counts of a history.
 #[derive(Debug, Default)]
 pub(super) struct Tally {
     seconds: u64,
+    /// The length of the run in ttls, less the pauses that its faults allow.
+    ttls: u64,
     grants: BTreeMap<&'static str, u64>,
     faults: BTreeMap<Fault, u64>,
     writes: u64,
@@ -27,8 +30,13 @@ pub(super) struct Tally {
 
 impl Tally {
     pub(super) fn of(history: &History) -> Self {
+        let Header { ttl, pausing, .. } = &history.header;
+        let pauses =
+            history.count(|it| matches!(it, Event::Injected { fault } if pausing.contains(fault)));
+        let open = history.end().saturating_sub(pauses as u64 * LONGEST_PAUSE);
         let mut tally = Self {
             seconds: history.end() / SECOND,
+            ttls: open.checked_div(*ttl).unwrap_or_default(),
             ..Self::default()
         };
         for record in &history.records {
@@ -65,8 +73,8 @@ impl Tally {
             }
         };
         let (grants, faults) = (self.grants.values().sum(), self.faults.values().sum());
-        require("grants", grants, self.seconds * GRANTS_PER_SECOND);
-        require("faults", faults, self.seconds / SECONDS_PER_FAULT);
+        require("grants", grants, self.ttls * GRANTS_PER_TTL);
+        require("faults", faults, self.ttls / TTLS_PER_FAULT);
         require("updates", self.writes, 1);
         for role in Role::LABELS {
             let count = self.grants.get(role).copied().unwrap_or(0);
@@ -109,7 +117,7 @@ mod tests {
     #[test]
     fn a_run_in_which_little_happened_falls_short() {
         let mut tally = Tally {
-            seconds: 60,
+            ttls: 30,
             grants: Role::LABELS.map(|role| (role, 10)).into(),
             faults: [(Fault::Crash, 2)].into(),
             writes: 50,
@@ -120,7 +128,7 @@ mod tests {
             tally.shortfalls(&[Fault::Restart]),
             ["too few of \"restart server\": 0, of at least 1"]
         );
-        tally.seconds = 90;
+        tally.ttls = 45;
         assert_eq!(
             tally.shortfalls(&[]),
             [

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use crate::protocol::{Lock, Task};
 
 pub(super) const WORKERS: usize = 5;
-pub(super) const TTL: Duration = Duration::from_secs(2);
+const JOB_PERIOD: Duration = Duration::from_secs(2);
 
 pub(super) const NAMES: [&str; 8] = [
     "hot", "slow", "shelf", "pool", "left", "right", "leader", "job",
@@ -15,7 +15,7 @@ pub(super) const NAMES: [&str; 8] = [
 /// The names at whose holders faults are aimed.
 pub(super) const TARGETS: [&str; 7] = ["hot", "slow", "slow", "shelf", "pool", "right", "leader"];
 
-pub(super) fn tasks(worker: usize, rng: &mut Rng) -> Vec<Task> {
+pub(super) fn tasks(worker: usize, ttl: Duration, rng: &mut Rng) -> Vec<Task> {
     let [hot, slow, shelf, pool, left, right, leader, job] = NAMES.map(String::from);
     let several = match worker % 3 {
         0 => vec![left, right],
@@ -32,14 +32,14 @@ pub(super) fn tasks(worker: usize, rng: &mut Rng) -> Vec<Task> {
         (Lock::Permit(pool, 3), 500..1_800, 100..1_500),
         (Lock::All(several), 50..400, 1_000..6_000),
         (Lock::Lead(leader), 500..2_000, 200..2_000),
-        (Lock::OncePer(job, TTL), 0..400, 500..5_000),
+        (Lock::OncePer(job, JOB_PERIOD), 0..400, 500..5_000),
     ];
     let millis = Duration::from_millis;
     tasks
         .into_iter()
         .map(|(lock, hold, pause)| Task {
             lock,
-            ttl: TTL,
+            ttl,
             hold: millis(hold.start)..=millis(hold.end),
             pause: millis(pause.start)..=millis(pause.end),
             rounds: None,
