@@ -1,6 +1,7 @@
 //! The core's recovery, to the millisecond, on a server that forgets on command.
 
 use std::cell::RefCell;
+use std::error::Error as _;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -190,7 +191,8 @@ async fn a_holder_that_hears_nothing_stops_at_the_horizon_for_good(_: Context) -
 
     holder.link().silence(Direction::Both);
     let start = Instant::now();
-    guard.lost().await;
+    let cause = guard.lost().await.source().map(ToString::to_string);
+    ensure!(cause.is_some_and(|cause| cause.contains("did not answer")));
     ensure!((HORIZON - SECOND..HORIZON).contains(&start.elapsed()));
     holder.link().heal();
     sleep(10 * SECOND).await;

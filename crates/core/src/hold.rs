@@ -16,7 +16,7 @@ use crate::clock::{LONGEST_SLEEP, Moment};
 use crate::finish::Finish;
 use crate::handles::Options;
 use crate::limits::{TTL, drift_allowance};
-use crate::reclaim::{self, Confirmation};
+use crate::reclaim::{Confirmation, was_forgotten};
 use crate::schedule::Appointment;
 use crate::telemetry::{self, Group};
 use crate::{Error, ErrorKind, Mode, Result, Token};
@@ -51,6 +51,13 @@ struct State {
     end: Option<End>,
     appointment: Option<Appointment>,
     renewal_failure: Option<Error>,
+}
+
+impl State {
+    fn last_failure(&self) -> Option<Error> {
+        let of_heartbeat = || self.epoch.as_ref()?.failure();
+        self.renewal_failure.clone().or_else(of_heartbeat)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -181,8 +188,8 @@ impl Hold {
             End::Released => Error::new(ErrorKind::Lost, "no longer held, as it was released"),
             End::Lost(loss) => Error::new(ErrorKind::Lost, loss.describe().1),
         };
-        match &state.renewal_failure {
-            Some(failure) => error.with_source(failure.clone()),
+        match state.last_failure() {
+            Some(failure) => error.with_source(failure),
             None => error,
         }
         .with_name(&self.name)
@@ -313,7 +320,7 @@ impl Hold {
             }
             let end = self.standing(&state).err().unwrap_or(wanted);
             state.end = Some(end);
-            (end, state.appointment.take(), state.renewal_failure.clone())
+            (end, state.appointment.take(), state.last_failure())
         };
         if let Some(appointment) = appointment {
             self.client.schedule.cancel(self, appointment);
@@ -344,14 +351,6 @@ impl Hold {
         });
     }
 
-    async fn was_forgotten(&self) -> bool {
-        let Some(epoch) = self.epoch() else {
-            return false;
-        };
-        let forgotten = reclaim::was_forgotten(&self.client, &self.name, &epoch);
-        forgotten.await.unwrap_or(false)
-    }
-
     async fn abandon(self: Arc<Self>) {
         drop(self.claim.lock().await.take());
     }
@@ -374,7 +373,7 @@ impl Hold {
             }
             match claim.release().await {
                 Ok(true) => Ok(()),
-                Ok(false) if hold.was_forgotten().await => Ok(()),
+                Ok(false) if was_forgotten(&hold).await.unwrap_or(false) => Ok(()),
                 Ok(false) => {
                     telemetry::loss_noticed(&hold, Loss::TakenAway, None);
                     Err(hold.error(&hold.state.lock(), End::Lost(Loss::TakenAway)))

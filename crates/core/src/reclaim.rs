@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use crate::Result;
-use crate::backend::Epoch;
-use crate::claim::Claim;
-use crate::client::Client;
+use crate::backend::{Epoch, Lease, Recovery};
 use crate::clock::Moment;
+use crate::hold::Hold;
 
 /// The server's word that a lease lasts for `ttl` from `sent`.
 pub(crate) struct Confirmation {
@@ -16,27 +15,22 @@ pub(crate) struct Confirmation {
     pub(crate) epoch: Option<Epoch>,
 }
 
-/// Confirms a lease of the epoch `old` under the current one. `None` says that it is lost.
+/// Confirms the lease of `hold` under the current epoch. `None` says that it is lost.
 pub(crate) async fn reclaim(
-    claim: &mut Claim,
-    old: &Epoch,
+    hold: &Hold,
+    lease: &mut dyn Lease,
     ttl: Duration,
 ) -> Result<Option<Confirmation>> {
-    let Some(recovery) = claim.client.backend.recovery(&claim.request.name) else {
+    let Some((recovery, mut epoch)) = new_epoch(hold).await? else {
         return Ok(None);
     };
-    let mut epoch = recovery.check().await?;
-    // A server that has forgotten nothing lacks a lease only if it was broken.
-    if epoch.number() == old.number() && !old.is_superseded() {
-        return Ok(None);
-    }
     loop {
-        let sent = claim.client.clock.now();
-        if let Some(ttl) = claim.lease.reclaim(&epoch, ttl).await? {
+        let sent = hold.client.clock.now();
+        if let Some(ttl) = lease.reclaim(&epoch, ttl).await? {
             let epoch = Some(epoch);
             return Ok(Some(Confirmation { sent, ttl, epoch }));
         }
-        if !epoch.is_pausing_briefly() {
+        if !shows_a_loss(hold, &epoch) {
             return Ok(None);
         }
         epoch = recovery.extend_pause().await?;
@@ -44,13 +38,29 @@ pub(crate) async fn reclaim(
 }
 
 /// Whether a lease that its release did not find was forgotten, with nobody granted it since.
-pub(crate) async fn was_forgotten(client: &Client, name: &str, old: &Epoch) -> Result<bool> {
-    let Some(recovery) = client.backend.recovery(name) else {
+pub(crate) async fn was_forgotten(hold: &Hold) -> Result<bool> {
+    let Some((recovery, mut epoch)) = new_epoch(hold).await? else {
         return Ok(false);
     };
-    let mut epoch = recovery.check().await?;
-    if epoch.is_pausing_briefly() {
+    if shows_a_loss(hold, &epoch) {
         epoch = recovery.extend_pause().await?;
     }
-    Ok(epoch.number() != old.number() && epoch.restores_leases())
+    Ok(epoch.restores_leases())
+}
+
+/// The current epoch, unless it is still that of `hold`: a server that has forgotten nothing lacks
+/// a lease only if it was broken.
+async fn new_epoch(hold: &Hold) -> Result<Option<(Recovery, Epoch)>> {
+    let Some((old, recovery)) = hold.epoch().zip(hold.client.backend.recovery(&hold.name)) else {
+        return Ok(None);
+    };
+    let epoch = recovery.check().await?;
+    let is_new = epoch.number() != old.number() || old.is_superseded();
+    Ok(is_new.then_some((recovery, epoch)))
+}
+
+/// Whether a missing lease shows that the short pause of `epoch` must be a full one. One that may
+/// have expired shows nothing.
+fn shows_a_loss(hold: &Hold, epoch: &Epoch) -> bool {
+    epoch.is_pausing_briefly() && !hold.lease_left().is_zero()
 }

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use crate::backend::Epoch;
-use crate::claim::Claim;
+use crate::backend::Lease;
 use crate::error::timed;
 use crate::hold::{Hold, Loss};
 use crate::limits::{CALL_TIMEOUT, PATIENCE};
@@ -54,7 +53,7 @@ async fn renew(hold: &Arc<Hold>, ttl: Duration, extension: Option<Duration>) -> 
         // A request for less than is left could end the lease before the deadline in force.
         let ttl = ttl.max(hold.lease_left());
         claim.longest_ttl = claim.longest_ttl.max(ttl);
-        match confirm(claim, hold.epoch(), ttl).await? {
+        match confirm(hold, &mut *claim.lease, ttl).await? {
             Some(confirmation) => hold.renewed(confirmation, extension),
             None => {
                 hold.lose(Loss::TakenAway);
@@ -72,19 +71,16 @@ async fn renew(hold: &Arc<Hold>, ttl: Duration, extension: Option<Duration>) -> 
 
 /// Renews the lease, or reclaims it if the server may have forgotten it. `None` says that it is lost.
 async fn confirm(
-    claim: &mut Claim,
-    epoch: Option<Epoch>,
+    hold: &Hold,
+    lease: &mut dyn Lease,
     ttl: Duration,
 ) -> Result<Option<Confirmation>> {
-    if !epoch.as_ref().is_some_and(Epoch::is_superseded) {
-        let sent = claim.client.clock.now();
-        if let Some(ttl) = claim.lease.renew(ttl).await? {
+    if !hold.epoch().is_some_and(|epoch| epoch.is_superseded()) {
+        let sent = hold.client.clock.now();
+        if let Some(ttl) = lease.renew(ttl).await? {
             let epoch = None;
             return Ok(Some(Confirmation { sent, ttl, epoch }));
         }
     }
-    match epoch {
-        Some(epoch) => reclaim(claim, &epoch, ttl).await,
-        None => Ok(None),
-    }
+    reclaim(hold, lease, ttl).await
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::Record;
+use crate::Error;
 use crate::clock::{Moment, Stopwatch};
 use crate::limits::{HORIZON, drift_allowance};
 
@@ -25,6 +26,8 @@ struct State {
     confirmed: Moment,
     /// When the pause should be over. `None` once a reading has shown that it is.
     opens: Option<Moment>,
+    /// Why the latest heartbeat failed.
+    failure: Option<Error>,
     superseded: bool,
     dependants: Vec<Weak<dyn Dependant>>,
 }
@@ -48,6 +51,7 @@ impl Epoch {
         let state = Mutex::new(State {
             confirmed: sent,
             opens: pause_left.map(|left| clock.now() + left),
+            failure: None,
             superseded: false,
             dependants: Vec::new(),
         });
@@ -93,6 +97,14 @@ impl Epoch {
         until.saturating_sub(self.0.clock.now())
     }
 
+    pub(crate) fn failure(&self) -> Option<Error> {
+        self.0.state.lock().failure.clone()
+    }
+
+    pub(super) fn heartbeat_failed(&self, error: Error) {
+        self.0.state.lock().failure = Some(error);
+    }
+
     pub(crate) fn is_superseded(&self) -> bool {
         self.0.state.lock().superseded
     }
@@ -103,7 +115,7 @@ impl Epoch {
         if state.superseded || self.trust_left(&state).is_zero() {
             return false;
         }
-        state.confirmed = sent;
+        (state.confirmed, state.failure) = (sent, None);
         state.opens = (state.opens.and(pause_left)).map(|left| self.0.clock.now() + left);
         true
     }

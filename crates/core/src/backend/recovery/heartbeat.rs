@@ -62,8 +62,14 @@ impl Task {
             let checker = recovery.checker();
             let since_check = checker.clock.since(*checker.last_check.lock());
             let due = since_check >= if in_use { pause } else { IDLE_BEAT };
-            let failed = due && recovery.check().await.is_err();
-            pause = if failed && in_use { RETRY } else { BEAT };
+            pause = BEAT;
+            if due
+                && let Err(error) = recovery.check().await
+                && let Some(epoch) = recovery.known().filter(|_| in_use)
+            {
+                epoch.heartbeat_failed(error);
+                pause = RETRY;
+            }
         }
     }
 }

@@ -156,10 +156,14 @@ impl Record {
             return begin(Cause::Loss, rest_of_pause);
         }
         let pause_left = found.pause_left(reading.now);
+        // The server's clock was set back, which would prolong the pause by as much.
+        if pause_left > Some(FULL_PAUSE) {
+            return begin(Cause::Loss, FULL_PAUSE);
+        }
         if restarted {
             let short = RESTART_PAUSE.min(rest_of_pause);
             let restart = match pause_left.filter(|_| !found.pauses_briefly()) {
-                Some(left) => begin(found.cause, left.clamp(short, FULL_PAUSE)),
+                Some(left) => begin(found.cause, left.max(short)),
                 None => begin(Cause::Restart, short),
             };
             return Self {
@@ -329,6 +333,11 @@ mod tests {
     fn epochs_rise_when_the_clock_is_behind_them() {
         let due = "500000001 500000001 132000000 loss false a 1";
         assert_due(&reading(""), Some(500_000_000), false, due);
+    }
+
+    #[test]
+    fn a_clock_that_was_set_back_does_not_prolong_a_pause() {
+        assert_due(&reading("7 7 900000000 first false a 1"), None, false, FULL);
     }
 
     #[test]
