@@ -41,6 +41,7 @@ pub use self::connect::{connect, connect_lazy};
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
 #[doc = include_str!("../../../docs/manual.md")]
+#[doc = include_str!("../../../docs/recovery.md")]
 #[cfg_attr(feature = "mysql-unique", doc = include_str!("../../../docs/mysql.md"))]
 #[cfg_attr(feature = "mysql-pessimistic", doc = include_str!("../../../docs/mysql-pessimistic.md"))]
 #[cfg_attr(feature = "redis-lua", doc = include_str!("../../../docs/redis.md"))]
