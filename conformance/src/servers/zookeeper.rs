@@ -1,6 +1,6 @@
-//! ZooKeeper: its settings and its four-letter words.
+//! ZooKeeper: its settings, its four-letter words and its data.
 
-use std::time::Duration;
+use std::{fs, path::Path, time::Duration};
 
 use anyhow::{Result, ensure};
 use tokio::{
@@ -33,6 +33,10 @@ const JAVA_FLAGS: &[&str] = &[
     "-Dznode.container.checkIntervalMs=500",
     "-Dznode.container.maxPerMinute=6000000",
 ];
+
+/// Where a server keeps its snapshots and its log, and where a copy of them is put.
+const DATA: &str = "version-2";
+const BACKUP: &str = "backup";
 
 /// The official image keeps its jars in a directory named for the full version.
 const IN_OFFICIAL_IMAGE: &[&str] = &[
@@ -83,4 +87,35 @@ impl Server {
         stream.read_to_string(&mut answer).await?;
         Ok(answer)
     }
+
+    /// Copies ZooKeeper's data aside. No write should be under way.
+    pub fn back_up_zookeeper(&self) -> Result<()> {
+        self.expect_family(Family::Zookeeper)?;
+        copy_files(&self.dir().join(DATA), &self.dir().join(BACKUP))
+    }
+
+    /// Gives a ZooKeeper that is down the data that was last [copied](Self::back_up_zookeeper).
+    pub fn restore_zookeeper(&self) -> Result<()> {
+        self.expect_family(Family::Zookeeper)?;
+        copy_files(&self.dir().join(BACKUP), &self.dir().join(DATA))
+    }
+
+    /// Removes the data of a ZooKeeper that is down.
+    pub fn empty_zookeeper(&self) -> Result<()> {
+        self.expect_family(Family::Zookeeper)?;
+        Ok(fs::remove_dir_all(self.dir().join(DATA))?)
+    }
+}
+
+/// Leaves `to` with the files of `from`, and no others.
+fn copy_files(from: &Path, to: &Path) -> Result<()> {
+    if to.exists() {
+        fs::remove_dir_all(to)?;
+    }
+    fs::create_dir(to)?;
+    for file in fs::read_dir(from)? {
+        let file = file?;
+        fs::copy(file.path(), to.join(file.file_name()))?;
+    }
+    Ok(())
 }
