@@ -23,7 +23,7 @@ where
         .incident_mutant("no_reclaim", move || with::<NoReclaim, _>(set_up()))
 }
 
-async fn with<W: Flaw + Default, I: Incident>(
+pub(crate) async fn with<W: Flaw + Default, I: Incident>(
     set_up: impl Future<Output = anyhow::Result<I>>,
 ) -> anyhow::Result<impl Incident> {
     Ok(WithFlaw::<W, I>(set_up.await?, PhantomData))

@@ -41,8 +41,9 @@ pub(crate) async fn a_password_closes_what_is_created_to_everyone_else(site: Sit
         }
         seen += 1;
     }
-    // The root, two locks with a holder each, the version, and a marker with its two parents.
-    ensure!(seen == 9, "{seen} nodes");
+    // The root, two locks with a holder each, the version, the record, its epoch, and a marker with
+    // its two parents.
+    ensure!(seen == 11, "{seen} nodes");
     Ok(())
 }
 
@@ -99,7 +100,7 @@ pub(crate) async fn down_wrong_password_no_permission_and_read_only_are_four_err
         let stranger = connect(&url).await?;
         for name in ["held", "free"] {
             let tried = stranger.mutex(name).try_lock().await;
-            fails_with(ErrorKind::PermissionDenied, &site.path(name), tried)?;
+            fails_with(ErrorKind::PermissionDenied, &site.root, tried)?;
         }
     }
 

@@ -1,6 +1,6 @@
 //! Three servers, of which one is cut off or dies.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
 use fencelock_conformance::proxy::Direction;
@@ -71,6 +71,8 @@ pub(crate) async fn a_holder_and_a_waiter_outlive_the_leader(site: Site) -> Resu
     ensemble.crash_leader().await?;
     renews(&guard).await?;
     ensure!(!waiter.is_finished(), "{:?}", waiter.await);
+    // A try sits a short pause out, and is refused during a full one.
+    is_kept_out(&connect(&url).await?, "x").await?;
     let first = guard.token();
     guard.release().await?;
     let guard = granted(waiter).await?;
@@ -78,7 +80,11 @@ pub(crate) async fn a_holder_and_a_waiter_outlive_the_leader(site: Site) -> Resu
     guard.release().await?;
     let third = a.mutex("x").lock_timeout(PATIENCE).await?.token();
     ensure!(first < second && second < third);
-    // The upper half of a zxid counts leaders.
-    ensure!(third.get() >> 32 > first.get() >> 32);
+    // Each epoch takes its tokens from the clock, which the zxid of a new leader would leave behind.
+    let clock = SystemTime::UNIX_EPOCH.elapsed()?.as_micros();
+    ensure!(
+        u128::from(third.get()) < clock,
+        "{third} is ahead of {clock}"
+    );
     Ok(())
 }

@@ -5,8 +5,10 @@ mod access;
 mod checks;
 mod curator;
 mod ensemble;
+mod forgetting;
 mod formats;
 mod front;
+mod incidents;
 #[path = "../mutants/mod.rs"]
 mod mutants;
 mod nodes;
@@ -83,7 +85,7 @@ fn main() -> ExitCode {
         ExactNames: nodes::each_name_is_one_node_under_a_root_that_is_created,
         ExactNames: nodes::at_the_top_of_the_tree_the_servers_own_node_is_left_alone,
         HonestAnswers: nodes::a_node_that_holds_other_data_is_an_error_and_is_left_alone,
-        Fencing: nodes::the_token_is_the_czxid_however_the_node_was_made,
+        Fencing: nodes::the_token_follows_the_czxid_however_the_node_was_made,
         Fencing: nodes::a_queue_that_runs_out_of_numbers_drains_and_starts_again,
         CancelSafety: nodes::a_create_whose_reply_is_lost_is_found_again,
         Operators: nodes::a_holder_whose_node_is_deleted_is_told,
@@ -95,6 +97,7 @@ fn main() -> ExitCode {
         Expiry: sessions::the_guard_reports_the_ttl_as_the_server_clamped_it,
         Guard: sessions::each_ttl_takes_a_session_up_to_the_limit,
         Guard: sessions::a_fixed_lease_ends_although_its_session_lives,
+        Guard: sessions::a_fixed_lease_outlasts_the_session_timeout_and_ends_at_its_time,
         Renewal: sessions::a_disconnect_is_no_loss_while_the_deadline_stands,
         Renewal: sessions::a_holder_and_a_waiter_outlive_a_crash_of_the_server,
         Exclusion: sessions::a_waiter_whose_session_expires_queues_again_in_a_new_one,
@@ -109,11 +112,21 @@ fn main() -> ExitCode {
         Operators: settings::the_settings_check_tells_warnings_from_what_it_cannot_read,
         HonestAnswers: settings::a_server_that_is_too_old_is_refused_with_the_version_needed,
         Exclusion: formats::version_1_written_by_literal_commands_is_honoured,
-        Exclusion: formats::what_is_written_is_version_1,
+        Exclusion: formats::version_2_written_by_literal_commands_is_honoured,
+        Fencing: formats::a_running_client_of_version_1_shares_the_queue_and_the_order_of_tokens,
+        Exclusion: formats::what_is_written_is_version_2,
         HonestAnswers: formats::a_newer_format_is_refused_and_never_overwritten,
         Exclusion: curator::curator_and_fencelock_keep_each_other_out,
         HolderKnowsFirst: ensemble::a_holder_on_a_follower_that_is_cut_off_is_told_first,
         Fencing: ensemble::a_holder_and_a_waiter_outlive_the_leader,
+        Forgetting: forgetting::a_restart_that_loses_nothing_keeps_the_queue_and_pauses_briefly,
+        Forgetting: forgetting::tokens_rise_after_a_restore_that_no_client_was_running_for,
+        Forgetting: forgetting::a_client_that_saw_lost_writes_pauses_for_a_holder_that_is_cut_off,
+        Forgetting: forgetting::a_loss_that_a_newcomer_took_for_a_restart_still_comes_to_light,
+        Forgetting: forgetting::a_reclaimed_holder_stands_first_and_shows_its_token,
+        Forgetting: forgetting::a_broken_lock_is_not_written_back_beside_its_successor,
+        Forgetting: forgetting::a_node_that_an_unnoticed_restore_brought_back_is_removed_in_time,
+        Forgetting: forgetting::the_heartbeat_is_two_reads_a_second_however_many_locks_are_held,
     ];
     for (rule, name, case) in own {
         let shared = shared.clone();
@@ -122,7 +135,7 @@ fn main() -> ExitCode {
             async move { case(Site::new(&cx, server.await?)).await }
         });
     }
-    fencelock_conformance::run([mutants::add(target)])
+    fencelock_conformance::run([mutants::add(incidents::add(target))])
 }
 
 /// The containers of the locks and the markers whose names contain `word`.

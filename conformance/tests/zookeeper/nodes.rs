@@ -86,18 +86,23 @@ pub(crate) async fn a_node_that_holds_other_data_is_an_error_and_is_left_alone(
     Ok(())
 }
 
-/// The path of the one node under `lock`, whose `czxid` must be the guard's token.
+/// The path of the one node under `lock`, whose `czxid` and offset must add up to the guard's token.
 async fn only_node(raw: &Client, lock: &str, guard: &Guard) -> Result<String> {
     let nodes = children(raw, lock).await?;
     ensure!(nodes.len() == 1, "{nodes:?}");
     let path = format!("{lock}/{}", nodes[0]);
-    let (_, stat) = raw.get_data(&path).await?;
-    ensure!(guard.token().get() == stat.czxid as u64, "{stat:?}");
+    let (data, stat) = raw.get_data(&path).await?;
+    let data = String::from_utf8(data)?;
+    let offset = data.lines().find_map(|line| line.strip_prefix("czxid "));
+    let token = stat.czxid + offset.context("no offset")?.parse::<i64>()?;
+    ensure!(i64::from(guard.token()) == token, "{data:?}, {stat:?}");
     ensure!(stat.ephemeral_owner != 0, "{stat:?}");
     Ok(path)
 }
 
-pub(crate) async fn the_token_is_the_czxid_however_the_node_was_made(site: Site) -> Result<()> {
+pub(crate) async fn the_token_follows_the_czxid_however_the_node_was_made(
+    site: Site,
+) -> Result<()> {
     let (locks, raw) = (site.locks().await?, site.raw().await?);
     let with_its_container = take_free(locks.mutex("x")).await?;
     only_node(&raw, &site.path("x"), &with_its_container).await?;

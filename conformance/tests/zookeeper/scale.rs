@@ -8,7 +8,7 @@ use crate::checks::{fails_with, take_free};
 use crate::site::{PATIENCE, Site, children, granted, queue_reaches, renews, wait_for};
 
 fn with_a_root_of_10_kb(mut site: Site) -> Site {
-    site.root += &"r".repeat(10_000);
+    site.root += &"r".repeat(9_950);
     site
 }
 

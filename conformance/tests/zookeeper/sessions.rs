@@ -10,7 +10,7 @@ use fencelock_conformance::eventually;
 use fencelock_conformance::proxy::{Direction, Link};
 use fencelock_conformance::servers::Port;
 use fencelock_zookeeper::{ErrorKind, Locks, ZooKeeper};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::checks::{fails_with, is_kept_out, take_free};
 use crate::site::{PATIENCE, Site, children, connect, granted, queue_reaches, renews, wait_for};
@@ -79,6 +79,35 @@ pub(crate) async fn a_fixed_lease_ends_although_its_session_lives(site: Site) ->
         ensure!(!guard.is_held(), "two holders of {name}");
     }
     Ok(renewed.release().await?)
+}
+
+pub(crate) async fn a_fixed_lease_outlasts_the_session_timeout_and_ends_at_its_time(
+    site: Site,
+) -> Result<()> {
+    let site = site.apart(|it| it.config("maxSessionTimeout=4000")).await?;
+    let (a, b) = (site.locks().await?, site.locks().await?);
+    let lasts = async |name, lease, extension: Option<Duration>| {
+        let start = Instant::now();
+        let guard = take_free(a.mutex(name).fixed_lease(lease)).await?;
+        ensure!(guard.ttl() == secs(4), "{:?} is granted", guard.ttl());
+        if let Some(extension) = extension {
+            guard.extend(extension).await?;
+        }
+        let next = wait_for(b.mutex(name));
+        let cause = timeout(PATIENCE, guard.lost()).await?;
+        let (held_for, due) = (start.elapsed(), extension.unwrap_or(lease));
+        fails_with::<()>(ErrorKind::Lost, "fixed lease ran out", Err(cause))?;
+        let is_on_time = (due - secs(1)..due + secs(3)).contains(&held_for);
+        ensure!(is_on_time, "{name} was held for {held_for:?}");
+        granted(next).await.map(drop)
+    };
+    let long = take_free(a.mutex("long").fixed_lease(secs(600))).await?;
+    tokio::try_join!(
+        lasts("plain", secs(11), None),
+        lasts("extended", secs(5), Some(secs(14))),
+    )?;
+    is_kept_out(&b, "long").await?;
+    Ok(long.release().await?)
 }
 
 pub(crate) async fn a_disconnect_is_no_loss_while_the_deadline_stands(site: Site) -> Result<()> {
@@ -180,6 +209,7 @@ pub(crate) async fn closing_one_client_spares_another_on_a_clone_of_its_backend(
     let (a, b) = (Locks::new(backend.clone()), Locks::new(backend));
     let guard = take_free(b.mutex("x")).await?;
     a.close().await;
+    b.mutex("y").ttl(secs(40)).lock().await?.release().await?;
     is_kept_out(&site.locks().await?, "x").await?;
     Ok(guard.release().await?)
 }

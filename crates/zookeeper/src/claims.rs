@@ -8,20 +8,22 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use fencelock_core::backend::Revocation;
 use fencelock_core::support::uptime;
 use fencelock_core::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::horizon::Moment;
+use crate::lifetime::Moment;
 
 /// When a session ends, the leader puts the paths of all its nodes in one transaction, which
 /// followers cannot read if it is over `jute.maxbuffer`.
 const NODE_BYTES: usize = 1_000_000;
 /// The driver cannot reconnect with more than 128 KB of watched paths.
 const WATCH_BYTES: usize = 100_000;
-/// What a path takes beyond its lock and its prefix: a slash, a sequence number and a length.
-const PATH_OVERHEAD: usize = 15;
+/// The most that a path takes beyond its lock and its prefix: a slash, an epoch, a kind, a sequence
+/// number and a length.
+const PATH_OVERHEAD: usize = 54;
 
 /// The nodes that one owner may have under one lock.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -34,8 +36,9 @@ pub(crate) struct Claim {
 pub(crate) type Room = OwnedSemaphorePermit;
 
 pub(crate) struct Claims {
-    /// When each lease last began a call. The clock is read under this lock.
-    attended: Mutex<HashMap<Claim, Moment>>,
+    /// When each lease last began a call, and how to tell its holder of a loss. The clock is read
+    /// under this lock.
+    attended: Mutex<HashMap<Claim, (Moment, Revocation)>>,
     node_bytes: Arc<Semaphore>,
     watch_bytes: Arc<Semaphore>,
 }
@@ -49,7 +52,7 @@ impl Claims {
         }
     }
 
-    pub(crate) fn enter(&self, claim: &Claim) -> Result<Room> {
+    pub(crate) fn enter(&self, claim: &Claim, revocation: &Revocation) -> Result<Room> {
         let room = room_in(&self.node_bytes, claim).ok_or_else(|| {
             let message = format!(
                 "the locks of this ttl fill the {NODE_BYTES} bytes of paths that one ZooKeeper \
@@ -57,7 +60,8 @@ impl Claims {
             );
             Error::new(ErrorKind::OutOfConnections, message)
         })?;
-        self.attended.lock().insert(claim.clone(), uptime());
+        let mut attended = self.attended.lock();
+        attended.insert(claim.clone(), (uptime(), revocation.clone()));
         Ok(room)
     }
 
@@ -65,18 +69,30 @@ impl Claims {
     /// prefix may hold.
     pub(crate) fn attend(&self, claim: &Claim) -> bool {
         let mut attended = self.attended.lock();
-        (attended.get_mut(claim).map(|last| *last = uptime())).is_some()
+        (attended.get_mut(claim).map(|(last, _)| *last = uptime())).is_some()
     }
 
     pub(crate) fn leave(&self, claim: &Claim) {
         self.attended.lock().remove(claim);
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.attended.lock().is_empty()
+    }
+
+    /// Tells every holder that its lock is lost.
+    pub(crate) fn revoke(&self) {
+        let claims: Vec<_> = self.attended.lock().values().cloned().collect();
+        for (_, revocation) in claims {
+            revocation.revoke();
+        }
+    }
+
     /// Takes out the claims whose leases have made no call for `timeout`.
     pub(crate) fn neglected(&self, timeout: Duration) -> Vec<Claim> {
         let mut attended = self.attended.lock();
         let now = uptime();
-        let neglected = attended.extract_if(|_, last| *last + timeout <= now);
+        let neglected = attended.extract_if(|_, (last, _)| *last + timeout <= now);
         neglected.map(|(claim, _)| claim).collect()
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::horizon::Moment;
+use crate::lifetime::Moment;
 
 /// How many containers a client leaves to the server at once, and how often it leaves one more.
 const BURST: u32 = 1000;

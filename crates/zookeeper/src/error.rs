@@ -65,6 +65,13 @@ pub(crate) fn session_ended() -> Error {
     )
 }
 
+pub(crate) fn disconnected() -> Error {
+    Error::new(
+        ErrorKind::Unreachable,
+        "the connection to ZooKeeper broke; check that it is up and has a quorum",
+    )
+}
+
 pub(crate) fn read_only() -> Error {
     Error::new(
         ErrorKind::ReadOnly,

@@ -6,6 +6,7 @@
 //! The second needs both to have had the same parent, and not one that was removed and made again.
 //! A new parent reaches the number `n` only after `n` other children, each created by a transaction
 //! of its own. If fewer transactions than that lie between the two nodes, the parent is the same.
+//! Both counts go back with the data, so the two nodes must also be of one epoch.
 
 use std::collections::HashMap;
 
@@ -17,6 +18,7 @@ const REMEMBERED: usize = 1024;
 /// Where a node stands in its parent's numbering and in the server's history.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Place {
+    pub(crate) epoch: u64,
     pub(crate) sequence: i64,
     pub(crate) czxid: i64,
 }
@@ -25,7 +27,8 @@ impl Place {
     /// `vacated` is a node of the same lock that was first and has been deleted.
     pub(crate) fn is_surely_first(self, vacated: Option<Self>) -> bool {
         let follows = |old: Self| {
-            self.sequence - 1 == old.sequence
+            self.epoch == old.epoch
+                && self.sequence - 1 == old.sequence
                 && (1..=self.sequence).contains(&(self.czxid - old.czxid))
         };
         self.sequence == 0 || vacated.is_some_and(follows)
@@ -55,7 +58,11 @@ mod tests {
     use super::*;
 
     fn place(sequence: i64, czxid: i64) -> Place {
-        Place { sequence, czxid }
+        Place {
+            epoch: 1,
+            sequence,
+            czxid,
+        }
     }
 
     #[test]
@@ -70,6 +77,13 @@ mod tests {
             (place(10, (1 << 32) + 101), false),
             (place(11, 103), false),
             (place(9, 103), false),
+            (
+                Place {
+                    epoch: 2,
+                    ..place(10, 101)
+                },
+                false,
+            ),
         ] {
             assert_eq!(new.is_surely_first(vacated), is_first, "{new:?}");
         }

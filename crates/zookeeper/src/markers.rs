@@ -1,4 +1,4 @@
-//! The markers of periodic jobs, and the server's clock.
+//! The markers of periodic jobs.
 //!
 //! A marker is an empty node named `<at>-<keep until>`, and a name's value is the highest. None is
 //! ever changed, so no race can lower a value, and a slow sweep cannot delete a newer one.
@@ -12,6 +12,7 @@ use futures_util::future::{join, join_all};
 use zookeeper_client::{Client, CreateMode, Error as ZkError};
 
 use crate::config::Config;
+use crate::epoch::time_of;
 use crate::error::{AtPath, found};
 use crate::root;
 
@@ -103,20 +104,10 @@ async fn prune(client: &Client, parent: &str, unwanted: impl Fn((u64, u64)) -> b
     join_all(nodes.into_iter().map(delete)).await;
 }
 
-/// The leader stamps each write with its clock, to the millisecond.
 async fn server_clock(client: &Client, config: &Config) -> Result<u64> {
-    let path = config.paths.periods();
-    loop {
-        if let Some(stat) = found(client.set_data(&path, &[], None).await).at(&path)? {
-            return Ok(u64::try_from(stat.mtime).map_or(0, |millis| millis.saturating_mul(1000)));
-        }
-        root::prepare(client, config).await?;
-        let options = CreateMode::Persistent.with_acls(config.acls);
-        match client.create(&path, &[], &options).await {
-            Ok(_) | Err(ZkError::NodeExists) => {}
-            Err(cause) => return Err(cause).at(&path),
-        }
-    }
+    Ok(micros(time_of(
+        root::write_clock(client, config).await?.mtime,
+    )))
 }
 
 fn parse(node: &str) -> Option<(u64, u64)> {

@@ -44,6 +44,21 @@ impl Paths {
         format!("{}/{SIDE_NODE}", self.root)
     }
 
+    /// The node that holds the recovery record.
+    pub(crate) fn record(&self) -> String {
+        format!("{}/{SIDE_NODE}/record", self.root)
+    }
+
+    /// The node that exists for as long as the epoch `number` lasts.
+    pub(crate) fn epoch(&self, number: u64) -> String {
+        format!("{}/{SIDE_NODE}/epoch-{number}", self.root)
+    }
+
+    /// The epoch that a child of the [format](Self::format)'s node stands for, if any.
+    pub(crate) fn epoch_of(&self, node: &str) -> Option<u64> {
+        node.strip_prefix("epoch-")?.parse().ok()
+    }
+
     /// The parent of every name's markers.
     pub(crate) fn periods(&self) -> String {
         format!("{}/{SIDE_NODE}/periods", self.root)

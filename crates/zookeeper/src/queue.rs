@@ -4,7 +4,8 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use fencelock_core::backend::Request;
-use fencelock_core::{Error, ErrorKind, Mode, Result};
+use fencelock_core::{Error, ErrorKind, Mode, Result, Token};
+use zookeeper_client::Stat;
 
 use crate::error::foreign;
 
@@ -12,14 +13,22 @@ use crate::error::foreign;
 /// never holds: it withdraws, so that the queue drains and its parent can be made anew.
 pub(crate) const LAST_SEQUENCE: i64 = 2_000_000_000;
 
-const DATA_HEADER: &str = "fencelock 1\n";
+const DATA_HEADER: &str = "fencelock 2\n";
+const FORMAT_1_HEADER: &str = "fencelock 1\n";
+/// The length of a UUID as text.
+const OWNER_LENGTH: usize = 36;
 
-/// The name of a request's node, up to the sequence number that the server appends.
-pub(crate) fn node_prefix(request: &Request, owner: impl Display) -> Result<String> {
+/// What the names of all the nodes of one owner start with. The epoch follows.
+pub(crate) fn node_prefix(owner: impl Display) -> String {
+    format!("_c_{owner}-")
+}
+
+/// What stands before the sequence number in the name of a request's node.
+pub(crate) fn node_kind(request: &Request) -> Result<String> {
     match request.mode() {
-        Mode::Exclusive => Ok(format!("_c_{owner}-lock-")),
-        Mode::Shared { limit: None } => Ok(format!("_c_{owner}-read-lock-")),
-        Mode::Shared { limit: Some(limit) } => Ok(format!("_c_{owner}-permit{limit}-lock-")),
+        Mode::Exclusive => Ok("lock-".into()),
+        Mode::Shared { limit: None } => Ok("read-lock-".into()),
+        Mode::Shared { limit: Some(limit) } => Ok(format!("permit{limit}-lock-")),
         mode => Err(Error::new(
             ErrorKind::Unsupported,
             format!("the zookeeper backend does not offer the mode {mode:?}"),
@@ -27,13 +36,46 @@ pub(crate) fn node_prefix(request: &Request, owner: impl Display) -> Result<Stri
     }
 }
 
-pub(crate) fn node_data(request: &Request) -> Vec<u8> {
-    [DATA_HEADER, request.label()].concat().into_bytes()
+/// The data of a node that joins a queue, whose `czxid` is not known yet.
+pub(crate) fn node_data(request: &Request, token_offset: i64) -> String {
+    format!("{DATA_HEADER}czxid {token_offset}\n{}", request.label())
 }
 
-/// The label in a node's data; `None` if another client wrote the node.
-pub(crate) fn label_in(data: &[u8]) -> Option<&str> {
-    str::from_utf8(data).ok()?.strip_prefix(DATA_HEADER)
+/// The data of a node that takes the place of one that joined earlier.
+pub(crate) fn moved_node_data(request: &Request, token: Token, joined: i64) -> String {
+    format!("{DATA_HEADER}{token} {joined}\n{}", request.label())
+}
+
+pub(crate) fn token_of(czxid: i64, offset: i64) -> Option<Token> {
+    Token::new(czxid.checked_add(offset)?.try_into().ok()?)
+}
+
+/// What a node says of its owner.
+pub(crate) struct NodeData<'a> {
+    pub(crate) token: Token,
+    /// When it joined the queue, by the server's clock in milliseconds.
+    pub(crate) joined: i64,
+    pub(crate) label: &'a str,
+}
+
+impl<'a> NodeData<'a> {
+    /// `None` if another library's client wrote the node.
+    pub(crate) fn parse(data: &'a [u8], stat: &Stat) -> Option<Self> {
+        let text = str::from_utf8(data).ok()?;
+        let (numbers, label) = match text.strip_prefix(FORMAT_1_HEADER) {
+            Some(label) => ("czxid 0", label),
+            None => text.strip_prefix(DATA_HEADER)?.split_once('\n')?,
+        };
+        let (token, joined) = match numbers.split_once(' ')? {
+            ("czxid", offset) => (token_of(stat.czxid, offset.parse().ok()?)?, stat.ctime),
+            (token, joined) => (token.parse().ok()?, joined.parse().ok()?),
+        };
+        Some(Self {
+            token,
+            joined,
+            label,
+        })
+    }
 }
 
 /// How long ago a node was created, by this host's clock against the server's.
@@ -47,6 +89,8 @@ pub(crate) struct Entry {
     pub(crate) node: String,
     pub(crate) mode: Mode,
     pub(crate) sequence: i64,
+    /// `None` for a node of format 1, or of another library.
+    pub(crate) epoch: Option<u64>,
 }
 
 impl Entry {
@@ -64,7 +108,12 @@ impl Entry {
                 limit => Mode::Shared { limit },
             },
         };
+        let after_owner = head
+            .strip_prefix("_c_")
+            .and_then(|it| it.get(OWNER_LENGTH..));
+        let epoch = after_owner.and_then(|it| it.strip_prefix("-e")?.split(['-', '.']).next());
         Ok(Self {
+            epoch: epoch.and_then(|epoch| epoch.parse().ok()),
             mode,
             sequence: if sequence < 0 { i64::MAX } else { sequence },
             node,

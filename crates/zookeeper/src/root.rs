@@ -1,12 +1,12 @@
-//! The root: creating it, and the version of the format stored under it.
+//! The root: creating it, the version of the format stored under it, and the server's clock.
 
 use fencelock_core::{Error, ErrorKind, Result};
-use zookeeper_client::{Acl, Acls, AuthId, Client, CreateMode, Error as ZkError, Permission};
+use zookeeper_client::{Acl, Acls, AuthId, Client, CreateMode, Error as ZkError, Permission, Stat};
 
 use crate::config::Config;
 use crate::error::{AtPath, found};
 
-const FORMAT: &str = "1";
+pub(crate) const FORMAT: u8 = 2;
 
 /// Checks the stored format. Where there is none, creates the root and writes ours.
 pub(crate) async fn prepare(client: &Client, config: &Config) -> Result<()> {
@@ -15,8 +15,11 @@ pub(crate) async fn prepare(client: &Client, config: &Config) -> Result<()> {
     let mut acls = config.acls.to_vec();
     acls.push(Acl::new(Permission::READ, AuthId::anyone()));
     let format = CreateMode::Persistent.with_acls(Acls::new(&acls));
-    while !check_format(client, config).await? {
-        match client.create(&path, FORMAT.as_bytes(), &format).await {
+    while read_format(client, config).await?.is_none() {
+        match client
+            .create(&path, FORMAT.to_string().as_bytes(), &format)
+            .await
+        {
             Ok(_) => break,
             Err(ZkError::NodeExists) => {}
             Err(ZkError::NoNode) => {
@@ -29,11 +32,14 @@ pub(crate) async fn prepare(client: &Client, config: &Config) -> Result<()> {
     Ok(())
 }
 
-/// Whether a version is stored. One that is not ours is an error.
-pub(crate) async fn check_format(client: &Client, config: &Config) -> Result<bool> {
+/// The stored version, if any. One that is newer than ours is an error.
+pub(crate) async fn read_format(client: &Client, config: &Config) -> Result<Option<u8>> {
     let path = config.paths.format();
     match found(client.get_data(&path).await).at(&path)? {
-        Some((version, _)) if version != FORMAT.as_bytes() => {
+        None => Ok(None),
+        Some((version, _)) if version == b"1" => Ok(Some(1)),
+        Some((version, _)) if version == FORMAT.to_string().as_bytes() => Ok(Some(FORMAT)),
+        Some((version, _)) => {
             let version = String::from_utf8_lossy(&version);
             Err(Error::new(
                 ErrorKind::Misconfigured,
@@ -43,7 +49,23 @@ pub(crate) async fn check_format(client: &Client, config: &Config) -> Result<boo
                 ),
             ))
         }
-        stored => Ok(stored.is_some()),
+    }
+}
+
+/// Makes a write, which the leader stamps with its clock. What is read after it is not stale, even
+/// on a follower.
+pub(crate) async fn write_clock(client: &Client, config: &Config) -> Result<Stat> {
+    let path = config.paths.periods();
+    loop {
+        if let Some(stat) = found(client.set_data(&path, &[], None).await).at(&path)? {
+            return Ok(stat);
+        }
+        prepare(client, config).await?;
+        let options = CreateMode::Persistent.with_acls(config.acls);
+        match client.create(&path, &[], &options).await {
+            Ok(_) | Err(ZkError::NodeExists) => {}
+            Err(cause) => return Err(cause).at(&path),
+        }
     }
 }
 

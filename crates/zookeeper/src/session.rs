@@ -4,21 +4,25 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use fencelock_core::backend::Revocation;
 use fencelock_core::support::uptime;
 use fencelock_core::{Error, ErrorKind, Result};
+use futures_util::StreamExt;
 use futures_util::future::{join, join_all, join3, try_join_all};
+use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use zookeeper_client::{Client, Connector, Error as ZkError, SessionState, StateWatcher};
 
+use crate::boot::leader_of;
 use crate::claims::{Claim, Claims};
 use crate::config::Config;
-use crate::error::{AtPath, found, read_only, session_ended, translate};
+use crate::connection::Connection;
+use crate::epoch::EpochNode;
+use crate::error::{AtPath, disconnected, found, read_only, session_ended, translate};
 use crate::front::Vacated;
-use crate::horizon::{Exchange, Horizon, Moment};
+use crate::lifetime::{Exchange, Lifetime, Moment};
 use crate::root;
 
 /// The node that lists an ensemble's servers. It is empty on a lone server.
@@ -26,18 +30,20 @@ const MEMBERS: &str = "/zookeeper/config";
 
 /// The driver's pause between reconnects doubles without bound, so a session may stay away for as
 /// long again as its server did. After this long, new work does not wait for it.
-const STALLED_AFTER: Duration = Duration::from_secs(2);
+pub(crate) const STALLED_AFTER: Duration = Duration::from_secs(2);
+
+/// How long an urgent dial goes unanswered before another is made beside it.
+const REDIAL_AFTER: Duration = Duration::from_millis(500);
 
 pub(crate) struct Session {
     /// As the server granted it.
     pub(crate) timeout: Duration,
     /// The ensemble's members, one a line; `None` if it lists none, as a lone server does.
     pub(crate) ensemble: Option<String>,
-    /// Raised for every grant at once when the session ends.
-    pub(crate) revocation: Revocation,
     pub(crate) claims: Claims,
     pub(crate) vacated: Vacated,
     state: Mutex<State>,
+    /// Only its clones are advanced.
     link: StateWatcher,
     orphaned: Notify,
     ended: CancellationToken,
@@ -46,20 +52,29 @@ pub(crate) struct Session {
 struct State {
     /// The driver keeps a session alive for as long as any handle to it exists.
     client: Option<Arc<Client>>,
-    horizon: Horizon,
+    lifetime: Lifetime,
     orphans: Vec<Claim>,
     disconnected: Option<Moment>,
+    /// A connection, and the epoch that its server was last found in.
+    checked: Option<(Connection, Arc<EpochNode>)>,
 }
 
 impl Session {
-    pub(crate) async fn open(config: Arc<Config>, timeout: Duration) -> Result<Arc<Self>> {
+    pub(crate) async fn open(
+        config: Arc<Config>,
+        timeout: Duration,
+        urgent: bool,
+    ) -> Result<Arc<Self>> {
         let dialled = uptime();
-        let client = dial(&config, timeout).await?;
+        let client = match urgent {
+            true => dial_urgently(&config, timeout).await?,
+            false => dial(&config, timeout).await?,
+        };
         let sent = uptime();
-        let (members, password, has_format) = join3(
+        let (members, password, format) = join3(
             client.get_config(),
             root::check_password(&client, &config),
-            root::check_format(&client, &config),
+            root::read_format(&client, &config),
         )
         .await;
         let answered = uptime();
@@ -76,23 +91,23 @@ impl Session {
             }
             Err(cause) => return Err(translate(cause, MEMBERS)),
         };
-        if !has_format? {
+        if format?.is_none() {
             root::prepare(&client, &config).await?;
         }
         let timeout = client.session_timeout();
-        let mut horizon = Horizon::new(timeout, ensemble.is_some(), dialled);
-        horizon.read(Exchange { sent, answered });
+        let mut lifetime = Lifetime::new(timeout, ensemble.is_some(), dialled);
+        lifetime.read(Exchange { sent, answered });
         let session = Arc::new(Self {
             timeout,
-            revocation: Revocation::default(),
             claims: Claims::new(),
             vacated: Vacated::default(),
             link: client.state_watcher(),
             state: Mutex::new(State {
                 client: Some(Arc::new(client)),
-                horizon,
+                lifetime,
                 orphans: Vec::new(),
                 disconnected: None,
+                checked: None,
             }),
             ensemble,
             orphaned: Notify::new(),
@@ -105,7 +120,7 @@ impl Session {
     /// An error once the session is over, which is final.
     pub(crate) fn client(&self) -> Result<Arc<Client>> {
         let state = self.state.lock();
-        let live = uptime() < state.horizon.lapses_at() && !self.link.peek_state().is_terminated();
+        let live = uptime() < state.lifetime.lapses_at() && !self.link.peek_state().is_terminated();
         (state.client.clone().filter(|_| live)).ok_or_else(session_ended)
     }
 
@@ -123,11 +138,64 @@ impl Session {
         self.ended.cancelled().await;
     }
 
-    /// Tells the holders, and only then closes the session, which deletes their nodes.
+    /// Whether the server has denied the session. It has expired, or the server has forgotten it.
+    pub(crate) fn is_expired(&self) -> bool {
+        self.link.peek_state() == SessionState::Expired
+    }
+
+    /// Tells the holders, and only then closes the session, which deletes their nodes. If there is
+    /// none left to close, they may still be able to reclaim their locks.
     pub(crate) fn end(&self) {
-        self.revocation.revoke();
+        let client = self.state.lock().client.take();
+        if !self.is_expired() {
+            self.claims.revoke();
+        }
         self.ended.cancel();
-        self.state.lock().client = None;
+        drop(client);
+    }
+
+    pub(crate) fn connection(&self) -> Option<Connection> {
+        Connection::current(&self.link)
+    }
+
+    /// Gives the driver `patience` to come back, if it has no connection.
+    pub(crate) async fn reconnected(&self, patience: Duration) -> Result<()> {
+        let mut link = self.link.clone();
+        if link.state() == SessionState::Disconnected {
+            let _ = timeout(patience, link.changed()).await;
+        }
+        self.connection().map(drop).ok_or_else(disconnected)
+    }
+
+    /// The connection, if the record can be judged on it: it was checked, or is the session's first.
+    pub(crate) fn known_connection(&self) -> Option<Connection> {
+        let checked = self.state.lock().checked.clone();
+        let known = checked.map_or_else(|| Connection::first(&self.link), |(it, _)| it);
+        (!known.is_broken()).then_some(known)
+    }
+
+    /// The epoch that the server was last found in, unless the connection has broken since.
+    pub(crate) fn epoch(&self) -> Option<Arc<EpochNode>> {
+        let (connection, epoch) = self.state.lock().checked.clone()?;
+        (!connection.is_broken()).then_some(epoch)
+    }
+
+    /// Whether the answers so far came from a server that had forgotten nothing of `epoch`.
+    pub(crate) fn is_in(&self, epoch: &EpochNode) -> bool {
+        self.epoch().is_some_and(|it| it.number == epoch.number)
+    }
+
+    pub(crate) fn set_checked(&self, connection: Connection, epoch: Arc<EpochNode>) {
+        self.state.lock().checked = Some((connection, epoch));
+    }
+
+    /// Of two sessions, the one that was answered last has the later.
+    pub(crate) fn last_heard(&self) -> Moment {
+        (self.state.lock().lifetime.lapses_at()).saturating_sub(self.timeout)
+    }
+
+    pub(crate) fn is_replicated(&self) -> bool {
+        self.state.lock().lifetime.replicated
     }
 
     /// Resolves once the driver has closed the session or given it up.
@@ -141,25 +209,28 @@ impl Session {
     /// Records that a read sent at `sent` has just been answered.
     pub(crate) fn read(&self, sent: Moment) {
         let answered = uptime();
-        self.state.lock().horizon.read(Exchange { sent, answered });
+        self.state.lock().lifetime.read(Exchange { sent, answered });
     }
 
     /// Records that a write sent at `sent` has just succeeded.
     pub(crate) fn wrote(&self, sent: Moment) {
         let answered = uptime();
-        self.state.lock().horizon.wrote(Exchange { sent, answered });
+        self.state
+            .lock()
+            .lifetime
+            .wrote(Exchange { sent, answered });
     }
 
     /// Takes note of a zxid, whose upper half counts leaders. That shows an ensemble which lists no
     /// members, because its data began on a lone server.
     pub(crate) fn saw(&self, zxid: i64) {
-        self.state.lock().horizon.replicated |= zxid >> 32 != 0;
+        self.state.lock().lifetime.replicated |= leader_of(zxid) != 0;
     }
 
     /// Whether `node` exists now. A follower's reads can be stale, so an ensemble gets a write.
     pub(crate) async fn confirm(&self, node: &str) -> Result<bool> {
         let (client, sent) = (self.client()?, uptime());
-        if !self.state.lock().horizon.replicated {
+        if !self.is_replicated() {
             let stat = client.check_stat(node).await.at(node)?;
             self.read(sent);
             return Ok(stat.is_some());
@@ -175,7 +246,7 @@ impl Session {
 
     /// How long the session keeps `node`, counted from `start`; `None` if the node is gone.
     pub(crate) async fn prove(&self, node: &str, start: Moment) -> Result<Option<Duration>> {
-        let proven = || self.state.lock().horizon.proven_from(start);
+        let proven = || self.state.lock().lifetime.proven_from(start);
         // Two writes in a row complete a chain.
         for _ in 0..2 {
             if proven() < self.timeout / 2 && !self.confirm(node).await? {
@@ -247,7 +318,7 @@ impl Keeper {
 
     async fn lapsed(&self) {
         loop {
-            let lapses_at = self.0.state.lock().horizon.lapses_at();
+            let lapses_at = self.0.state.lock().lifetime.lapses_at();
             let Some(left) = lapses_at.checked_sub(uptime()) else {
                 return;
             };
@@ -293,6 +364,18 @@ impl Keeper {
 impl Drop for Keeper {
     fn drop(&mut self) {
         self.0.end();
+    }
+}
+
+/// A server that is starting may take a connection and never answer it, and its pause is short. So
+/// the first dial to end gives the answer.
+async fn dial_urgently(config: &Config, session_timeout: Duration) -> Result<Client> {
+    let mut dials = FuturesUnordered::new();
+    loop {
+        dials.push(dial(config, session_timeout));
+        if let Ok(Some(dialled)) = timeout(REDIAL_AFTER, dials.next()).await {
+            return dialled;
+        }
     }
 }
 

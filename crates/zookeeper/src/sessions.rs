@@ -1,6 +1,7 @@
 //! The sessions of one backend: one for each ttl in use, up to a limit.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use fencelock_core::{Error, ErrorKind, Result};
@@ -9,8 +10,10 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::config::Config;
+use crate::connection::Connection;
 use crate::containers::Containers;
-use crate::error::session_ended;
+use crate::epoch::EpochNode;
+use crate::error::{disconnected, session_ended};
 use crate::session::Session;
 
 /// The core's default, so that the session opened to connect serves default handles.
@@ -26,6 +29,8 @@ struct Slot {
     opening: Opening,
     /// Shared with everyone who uses the session or waits for it to open.
     users: Arc<()>,
+    /// It was opened to read the record, and is closed once another session can do that.
+    is_spare: bool,
 }
 
 impl Slot {
@@ -44,6 +49,14 @@ impl Slot {
 
     fn is_stalled(&self) -> bool {
         self.session().is_some_and(|session| session.is_stalled())
+    }
+
+    fn is_disconnected(&self) -> bool {
+        self.session().is_some_and(|it| it.connection().is_none())
+    }
+
+    fn is_useless(&self) -> bool {
+        self.is_over() || self.is_idle() && self.is_stalled()
     }
 
     fn is_idle(&self) -> bool {
@@ -80,6 +93,10 @@ pub(crate) struct Sessions {
     pub(crate) config: Arc<Config>,
     pub(crate) containers: Containers,
     slots: Mutex<Vec<Slot>>,
+    /// The latest that any session was found in.
+    epoch: Mutex<Option<Arc<EpochNode>>>,
+    /// The server has denied a session that had leases.
+    expiry: Arc<AtomicBool>,
 }
 
 impl Sessions {
@@ -88,6 +105,8 @@ impl Sessions {
             config: Arc::new(config),
             containers: Containers::default(),
             slots: Mutex::default(),
+            epoch: Mutex::default(),
+            expiry: Arc::default(),
         }
     }
 
@@ -97,35 +116,101 @@ impl Sessions {
         self.get(timeout, |slot| slot.serves(timeout)).await
     }
 
+    /// The same, without waiting for one to reconnect.
+    pub(crate) async fn connected(&self, ttl: Duration) -> Result<InUse> {
+        let timeout = ttl.max(SHORTEST_TIMEOUT);
+        let fits = |slot: &Slot| slot.serves(timeout) && !slot.is_disconnected();
+        self.get(timeout, fits).await
+    }
+
     /// A session for requests that leave no ephemeral node.
     pub(crate) async fn any(&self) -> Result<InUse> {
         self.get(DEFAULT_TTL, |_| true).await
     }
 
-    async fn get(&self, timeout: Duration, fits: impl Fn(&Slot) -> bool) -> Result<InUse> {
-        let (mut opening, user) = {
+    /// Those that are open.
+    pub(crate) fn all(&self) -> Vec<Arc<Session>> {
+        let slots = self.slots.lock();
+        let sessions = slots.iter().filter_map(Slot::session);
+        sessions.filter(|session| !session.is_over()).collect()
+    }
+
+    /// A session on which to read the record, with its [known](Session::known_connection)
+    /// connection. If all have broken, it opens a spare one, which the limit does not prevent.
+    pub(crate) async fn witness(&self) -> Result<(Arc<Session>, Connection)> {
+        let known = |session: Arc<Session>| session.known_connection().map(|it| (session, it));
+        let opening = {
             let mut slots = self.slots.lock();
-            slots.retain(|slot| !(slot.is_over() || slot.is_idle() && slot.is_stalled()));
-            let index = match (slots.iter()).position(|slot| fits(slot) && !slot.is_stalled()) {
+            slots.retain(|slot| !slot.is_useless());
+            let checked = slots.iter().filter_map(|slot| slot.session()?.epoch());
+            let checked = checked.count();
+            let is_needless = |slot: &Slot| {
+                let is_needless = |it: Arc<Session>| {
+                    checked > usize::from(it.epoch().is_some()) || it.known_connection().is_none()
+                };
+                slot.is_spare && slot.is_idle() && slot.session().is_some_and(is_needless)
+            };
+            if let Some(index) = slots.iter().rposition(is_needless) {
+                slots.remove(index);
+            }
+            let witnesses = slots.iter().filter_map(Slot::session).filter_map(known);
+            if let Some(witness) = witnesses.max_by_key(|(session, _)| session.last_heard()) {
+                return Ok(witness);
+            }
+            let is_coming = |slot: &Slot| slot.is_spare && slot.session().is_none();
+            let index = slots.iter().position(is_coming);
+            let index = index.unwrap_or_else(|| self.open(&mut slots, DEFAULT_TTL, true));
+            slots[index].opening.clone()
+        };
+        known(opened(opening).await?).ok_or_else(disconnected)
+    }
+
+    pub(crate) fn epoch(&self) -> Option<Arc<EpochNode>> {
+        self.epoch.lock().clone()
+    }
+
+    /// Takes note of an epoch that a reading has found, and returns the latest.
+    pub(crate) fn reach(&self, found: EpochNode) -> Arc<EpochNode> {
+        let mut latest = self.epoch.lock();
+        let kept = latest.take().filter(|it| it.number >= found.number);
+        if let Some(same) = kept.as_ref().filter(|it| it.number == found.number) {
+            same.saw_write(found.progress().zxid);
+        }
+        Arc::clone(latest.insert(kept.unwrap_or_else(|| Arc::new(found))))
+    }
+
+    /// Whether the server has denied a session with leases since this was last asked.
+    pub(crate) fn take_expiry(&self) -> bool {
+        self.expiry.swap(false, Ordering::Relaxed)
+    }
+
+    async fn get(&self, timeout: Duration, fits: impl Fn(&Slot) -> bool) -> Result<InUse> {
+        let (opening, user) = {
+            let mut slots = self.slots.lock();
+            slots.retain(|slot| !slot.is_useless());
+            let first = |is_ready: fn(&Slot) -> bool| {
+                (slots.iter()).position(|slot| fits(slot) && is_ready(slot))
+            };
+            let ready = first(|it| !it.is_disconnected()).or_else(|| first(|it| !it.is_stalled()));
+            let index = match ready {
                 Some(index) => index,
-                None => (self.open(&mut slots, timeout))
+                None => (self.make_room(&mut slots))
+                    .map(|()| self.open(&mut slots, timeout, false))
                     .or_else(|full| slots.iter().position(fits).ok_or(full))?,
             };
             let slot = &slots[index];
             (slot.opening.clone(), Arc::clone(&slot.users))
         };
-        let opened = opening.wait_for(Option::is_some).await;
-        let opened = opened.ok().and_then(|opened| opened.clone());
         Ok(InUse {
-            session: opened.unwrap_or_else(|| Err(session_ended()))?,
+            session: opened(opening).await?,
             _user: user,
         })
     }
 
-    /// Opens in a task of its own, so that a caller's timeout does not start it over.
-    fn open(&self, slots: &mut Vec<Slot>, timeout: Duration) -> Result<usize> {
+    /// A session without a connection does not count, so that its holders can move to a new one.
+    fn make_room(&self, slots: &mut Vec<Slot>) -> Result<()> {
         let limit = self.config.max_sessions;
-        if slots.len() >= limit {
+        while slots.iter().filter(|it| !it.is_disconnected()).count() >= limit {
             let idle = slots.iter().position(Slot::is_idle);
             slots.remove(idle.ok_or_else(|| {
                 Error::new(
@@ -137,26 +222,37 @@ impl Sessions {
                 )
             })?);
         }
+        Ok(())
+    }
+
+    /// Opens in a task of its own, so that a caller's timeout does not start it over.
+    fn open(&self, slots: &mut Vec<Slot>, timeout: Duration, is_spare: bool) -> usize {
         let (sender, opening) = watch::channel(None);
-        let config = Arc::clone(&self.config);
+        let (config, expiry) = (Arc::clone(&self.config), Arc::clone(&self.expiry));
         tokio::spawn(async move {
             let opened = tokio::select! {
-                opened = Session::open(config, timeout) => opened,
+                opened = Session::open(config, timeout, is_spare) => opened,
                 () = sender.closed() => return,
             };
             sender.send_replace(Some(opened.clone()));
             // The session lasts as long as its slot.
             if let Ok(session) = opened {
-                sender.closed().await;
-                session.end();
+                tokio::select! {
+                    () = sender.closed() => session.end(),
+                    () = session.ended() => {}
+                }
+                if session.is_expired() && !session.claims.is_empty() {
+                    expiry.store(true, Ordering::Relaxed);
+                }
             }
         });
         slots.push(Slot {
             asked: timeout,
             opening,
             users: Arc::default(),
+            is_spare,
         });
-        Ok(slots.len() - 1)
+        slots.len() - 1
     }
 
     /// Closes the sessions that no clone of the backend uses, and waits for the server to confirm it.
@@ -170,4 +266,10 @@ impl Sessions {
         }))
         .await;
     }
+}
+
+async fn opened(mut opening: Opening) -> Result<Arc<Session>> {
+    let opened = opening.wait_for(Option::is_some).await;
+    let opened = opened.ok().and_then(|opened| opened.clone());
+    opened.unwrap_or_else(|| Err(session_ended()))
 }

@@ -19,8 +19,8 @@ pub(crate) async fn check(session: &Session, config: &Config) -> Result<Vec<Find
         Finding::new(
             "forceSync",
             Verdict::Unknown,
-            "a client cannot read it; leave it at yes, or a crash can take a lock away and repeat \
-             a token",
+            "a client cannot read it; leave it at yes, or a crash can pause all grants for half a \
+             minute",
         ),
     ];
     findings.extend(session.ensemble.is_some().then(|| {
@@ -41,8 +41,8 @@ fn members(ensemble: Option<&str>) -> Finding {
         Some(voters @ 3..) => (Verdict::Fine, format!("{voters} voting servers")),
         _ => (
             Verdict::Warning,
-            "fewer than three voting servers: no lock is granted or renewed while one is down, \
-             and tokens start again if the data is lost; run three"
+            "fewer than three voting servers: no lock is granted or renewed while one is down; \
+             run three"
                 .into(),
         ),
     };

@@ -4,12 +4,15 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use fencelock_core::backend::{Backend, BreakScope, Lease, Marker, Page, Request, async_trait};
-use fencelock_core::{Finding, Holder, Result, Status};
+use fencelock_core::backend::{
+    Backend, BreakScope, Lease, Marker, Page, Recovery, Request, async_trait,
+};
+use fencelock_core::{ErrorKind, Finding, Holder, Result, Status};
 
 use crate::config::Config;
 use crate::lease::NodeLease;
 use crate::markers::Markers;
+use crate::record::RecordNode;
 use crate::sessions::{DEFAULT_TTL, Sessions};
 use crate::{operate, settings};
 
@@ -29,14 +32,15 @@ use crate::{operate, settings};
 /// as a rule half of it or more on an ensemble.
 ///
 /// With TLS it installs aws-lc-rs as the process's default rustls provider, unless one is installed.
-#[derive(Clone)]
 pub struct ZooKeeper {
     sessions: Arc<Sessions>,
     markers: Arc<Markers>,
+    recovery: Recovery,
 }
 
 impl ZooKeeper {
-    /// Connects, and creates the root if it is missing.
+    /// Connects, and creates the root if it is missing. The first use of a root takes 2.5 s, in case
+    /// the server has lost it and its holders are about to say so.
     ///
     /// ```no_run
     /// # use fencelock_zookeeper::{Locks, ZooKeeper};
@@ -57,7 +61,11 @@ impl ZooKeeper {
     pub async fn connect(url: &str) -> Result<Self> {
         let backend = Self::connect_lazy(url)?;
         backend.sessions.any().await?;
-        Ok(backend)
+        match backend.recovery.start().await {
+            // A client that may only read has no locks to keep safe, and can still look at them.
+            Err(error) if error.kind() != ErrorKind::PermissionDenied => Err(error),
+            _ => Ok(backend),
+        }
     }
 
     /// Like [`connect`](Self::connect), but the server is first contacted by the first call that
@@ -67,14 +75,27 @@ impl ZooKeeper {
     ///
     /// A malformed URL, or a TLS file that cannot be read.
     pub fn connect_lazy(url: &str) -> Result<Self> {
-        Ok(Self {
-            sessions: Arc::new(Sessions::new(Config::parse(url)?)),
-            markers: Arc::default(),
-        })
+        let sessions = Arc::new(Sessions::new(Config::parse(url)?));
+        Ok(Self::on(sessions, Arc::default()))
+    }
+
+    fn on(sessions: Arc<Sessions>, markers: Arc<Markers>) -> Self {
+        Self {
+            recovery: Recovery::new(RecordNode::new(Arc::clone(&sessions))),
+            sessions,
+            markers,
+        }
     }
 
     fn config(&self) -> &Config {
         &self.sessions.config
+    }
+}
+
+/// Each clone has a heartbeat of its own, since closing its client ends that for good.
+impl Clone for ZooKeeper {
+    fn clone(&self) -> Self {
+        Self::on(Arc::clone(&self.sessions), Arc::clone(&self.markers))
     }
 }
 
@@ -95,22 +116,29 @@ impl Backend for ZooKeeper {
 
     fn lease(&self, request: Request) -> Result<Box<dyn Lease>> {
         let sessions = Arc::clone(&self.sessions);
-        Ok(Box::new(NodeLease::new(sessions, request)?))
+        Ok(Box::new(NodeLease::new(
+            sessions,
+            self.recovery.clone(),
+            request,
+        )?))
     }
 
     async fn status(&self, name: &str) -> Result<Status> {
         let client = self.sessions.any().await?.client()?;
-        operate::status(&client, &self.config().paths, name).await
+        let epoch = self.sessions.epoch();
+        operate::status(&client, epoch.as_deref(), &self.config().paths, name).await
     }
 
     async fn list(&self, prefix: &str, cursor: Option<&str>) -> Result<Page> {
         let client = self.sessions.any().await?.client()?;
-        operate::list(&client, &self.config().paths, prefix, cursor).await
+        let (epoch, paths) = (self.sessions.epoch(), &self.config().paths);
+        operate::list(&client, epoch.as_deref(), paths, prefix, cursor).await
     }
 
     async fn force_release(&self, name: &str, scope: BreakScope) -> Result<Vec<Holder>> {
         let client = self.sessions.any().await?.client()?;
-        operate::force_release(&client, &self.config().paths.lock(name), scope).await
+        let (epoch, lock) = (self.sessions.epoch(), self.config().paths.lock(name));
+        operate::force_release(&client, epoch.as_deref(), &lock, scope).await
     }
 
     async fn marker(&self, name: &str) -> Result<Marker> {
@@ -129,6 +157,10 @@ impl Backend for ZooKeeper {
     async fn check_settings(&self) -> Result<Vec<Finding>> {
         let session = self.sessions.for_ttl(DEFAULT_TTL).await?;
         settings::check(&session, self.config()).await
+    }
+
+    fn recoveries(&self) -> Vec<Recovery> {
+        vec![self.recovery.clone()]
     }
 
     async fn close(&self) {

@@ -33,7 +33,7 @@ pub(crate) struct Exchange {
 }
 
 #[derive(Debug)]
-pub(crate) struct Horizon {
+pub(crate) struct Lifetime {
     timeout: Duration,
     /// It may turn true later, so the chain is followed on a lone server too.
     pub(crate) replicated: bool,
@@ -47,7 +47,7 @@ pub(crate) struct Horizon {
     relayed: Option<Exchange>,
 }
 
-impl Horizon {
+impl Lifetime {
     /// The leader itself creates a session, which is its first touch.
     pub(crate) fn new(timeout: Duration, replicated: bool, dialled: Moment) -> Self {
         Self {
@@ -125,43 +125,43 @@ mod tests {
     }
 
     /// A session of 1.2 s on an ensemble, with a read every 100 ms until 5 s.
-    fn idle_on_an_ensemble() -> Horizon {
-        let mut horizon = Horizon::new(ms(1200), true, ms(0));
+    fn idle_on_an_ensemble() -> Lifetime {
+        let mut lifetime = Lifetime::new(ms(1200), true, ms(0));
         for sent in (100..=5000).step_by(100) {
-            horizon.read(between(sent, sent + 1));
+            lifetime.read(between(sent, sent + 1));
         }
-        horizon
+        lifetime
     }
 
     #[test]
     fn one_read_from_a_lone_server_proves_a_whole_timeout() {
-        let mut horizon = Horizon::new(ms(1200), false, ms(0));
-        horizon.read(between(1000, 1100));
-        assert_eq!(horizon.proven_from(ms(1000)), ms(1200));
+        let mut lifetime = Lifetime::new(ms(1200), false, ms(0));
+        lifetime.read(between(1000, 1100));
+        assert_eq!(lifetime.proven_from(ms(1000)), ms(1200));
     }
 
     #[test]
     fn an_answer_after_a_timeout_of_silence_proves_nothing() {
-        let mut horizon = Horizon::new(ms(1200), false, ms(0));
-        horizon.read(between(1000, 1200));
-        assert_eq!(horizon.lapses_at(), ms(1200));
-        assert_eq!(horizon.proven_from(ms(1200)), ms(0));
+        let mut lifetime = Lifetime::new(ms(1200), false, ms(0));
+        lifetime.read(between(1000, 1200));
+        assert_eq!(lifetime.lapses_at(), ms(1200));
+        assert_eq!(lifetime.proven_from(ms(1200)), ms(0));
     }
 
     #[test]
     fn reads_and_overlapping_writes_through_a_follower_prove_nothing() {
-        let mut horizon = idle_on_an_ensemble();
-        horizon.wrote(between(5010, 5020));
-        horizon.wrote(between(5015, 5025));
-        assert_eq!(horizon.proven_from(ms(5030)), ms(0));
+        let mut lifetime = idle_on_an_ensemble();
+        lifetime.wrote(between(5010, 5020));
+        lifetime.wrote(between(5015, 5025));
+        assert_eq!(lifetime.proven_from(ms(5030)), ms(0));
     }
 
     #[test]
     fn two_writes_in_a_row_prove_the_touch_a_ping_before_them() {
-        let mut horizon = idle_on_an_ensemble();
-        horizon.wrote(between(5010, 5020));
-        horizon.wrote(between(5020, 5030));
+        let mut lifetime = idle_on_an_ensemble();
+        lifetime.wrote(between(5010, 5020));
+        lifetime.wrote(between(5020, 5030));
         // The read sent at 4,600 is the last that was answered 400 ms before the first write.
-        assert_eq!(horizon.proven_from(ms(5000)), ms(1200 - 400 - 4));
+        assert_eq!(lifetime.proven_from(ms(5000)), ms(1200 - 400 - 4));
     }
 }
