@@ -136,7 +136,8 @@ impl Error {
         )
     }
 
-    pub(crate) fn recovering(left: Duration) -> Self {
+    /// A [`Recovering`](ErrorKind::Recovering) error, for a pause that has `left` to run.
+    pub fn recovering(left: Duration) -> Self {
         let mut error = Self::new(ErrorKind::Recovering, describe_pause(left));
         error.0.time_left = Some(left);
         error

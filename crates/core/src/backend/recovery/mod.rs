@@ -160,9 +160,11 @@ impl Recovery {
         self.ask(true).await
     }
 
-    /// Ends the heartbeat for good, and fails later checks.
+    /// Ends the heartbeat for good, and fails later checks. Holders that share the backend through
+    /// another `Locks` move to the recovery that it gives them next.
     pub(crate) fn stop(&self) {
         self.0.heartbeat.stop();
+        self.known().iter().for_each(Epoch::supersede);
     }
 
     async fn ask(&self, lease_missing: bool) -> Result<Epoch> {
