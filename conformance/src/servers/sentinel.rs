@@ -89,6 +89,11 @@ impl RedisSentinel {
     /// lost. [`settle`](Self::settle) waits for the end of that.
     pub async fn fail_over(&self) -> Result<()> {
         self.settle().await?;
+        self.fail_over_now().await
+    }
+
+    /// The same, however far the replica lags.
+    pub async fn fail_over_now(&self) -> Result<()> {
         let replica = self.replica().await?;
         let sentinels = wait::running(&self.sentinels).await?;
         let sentinel = sentinels.first().context("no sentinel is running")?;

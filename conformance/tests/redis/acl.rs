@@ -3,18 +3,19 @@
 use anyhow::{Result, ensure};
 use fencelock_conformance::Context;
 use fencelock_conformance::servers::Server;
-use fencelock_redis_lua::{ErrorKind, Verdict};
+use fencelock_redis_lua::{ErrorKind, Locks, RedisLua, Verdict};
 use futures_util::TryStreamExt;
 
 use crate::checks::fails_with;
 use crate::servers;
-use crate::steps::{connect, connect_two, hand_off, has_delex, send, take};
+use crate::steps::{connect, connect_two, hand_off, send, take};
 
 cases! {
     HonestAnswers: [
         the_documented_user_needs_no_key_outside_its_prefix,
         without_pub_sub_rights_waiters_fall_back_to_the_timer,
-        a_user_without_delex_releases_by_script_and_is_refused_once,
+        a_user_that_lacks_a_right_of_the_recovery_is_refused_with_the_remedy,
+        a_server_without_info_is_refused,
         a_missing_right_is_an_error_that_names_it,
         a_forbidden_name_does_not_fail_the_calls_batched_with_it,
     ],
@@ -22,6 +23,8 @@ cases! {
 
 /// The `user:password@` of the manual's user.
 pub(crate) const LOGIN: &str = "fencelock:hunter2@";
+
+pub(crate) const CLUSTER_RIGHTS: &str = "+asking +cluster|nodes +cluster|slots";
 
 /// The manual's user, as a line of `redis.conf`.
 fn documented_user() -> String {
@@ -73,37 +76,53 @@ async fn without_pub_sub_rights_waiters_fall_back_to_the_timer(_: Context) -> Re
     Ok(())
 }
 
-async fn a_user_without_delex_releases_by_script_and_is_refused_once(_: Context) -> Result<()> {
-    let (server, url) = start("").await?;
-    let locks = connect(&url).await?;
-    for _ in 0..3 {
-        take(&locks, "x").await?.release().await?;
-    }
-    let stats = send(&server, "INFO commandstats").await?;
-    let delex = stats.lines().find(|line| line.contains("cmdstat_delex:"));
-    let was_refused_once = delex.is_some_and(|line| line.contains("rejected_calls=1,"));
-    ensure!(was_refused_once == has_delex(&server).await?, "{stats}");
-    ensure!(!locks.status("x").await?.is_held());
-    Ok(())
+async fn a_user_that_lacks_a_right_of_the_recovery_is_refused_with_the_remedy(
+    _: Context,
+) -> Result<()> {
+    let (server, url) = start("-info -hmget -hrandfield -hscan").await?;
+    let remedy = "ACL SETUSER NAME +hmget +hrandfield +hscan +info";
+    fails_with(
+        ErrorKind::PermissionDenied,
+        remedy,
+        RedisLua::connect(&url).await,
+    )?;
+    let lazy = Locks::new(RedisLua::connect_lazy(&url)?);
+    fails_with(
+        ErrorKind::PermissionDenied,
+        remedy,
+        lazy.mutex("x").lock().await,
+    )?;
+    send(&server, &remedy.replace("NAME", "fencelock")).await?;
+    Ok(take(&lazy, "x").await?.release().await?)
+}
+
+async fn a_server_without_info_is_refused(_: Context) -> Result<()> {
+    let settings = servers::settings()?.config("rename-command INFO \"\"");
+    let server = settings.start().await?;
+    let refusal = RedisLua::connect(&server.url()).await;
+    fails_with(ErrorKind::Unsupported, "call INFO", refusal)
 }
 
 async fn a_missing_right_is_an_error_that_names_it(_: Context) -> Result<()> {
     let (server, url) = start("-evalsha").await?;
-    let locks = connect(&url).await?;
-    let refusal = locks.mutex("x").lock().await;
-    fails_with(ErrorKind::PermissionDenied, "evalsha", refusal)?;
+    fails_with(
+        ErrorKind::PermissionDenied,
+        "evalsha",
+        RedisLua::connect(&url).await,
+    )?;
 
-    send(&server, "ACL SETUSER fencelock +evalsha -time").await?;
+    send(&server, "ACL SETUSER fencelock +evalsha -set").await?;
+    let locks = connect(&url).await?;
     let refusal = locks.mutex("x").try_lock().await;
     fails_with(ErrorKind::PermissionDenied, "ACL SETUSER", refusal)?;
     let findings = locks.check_settings().await?;
-    let is_named = findings.iter().any(|it| it.detail.contains("+time"));
+    let is_named = findings.iter().any(|it| it.detail.contains("+set"));
     ensure!(is_named, "{findings:?}");
     Ok(())
 }
 
 async fn a_forbidden_name_does_not_fail_the_calls_batched_with_it(_: Context) -> Result<()> {
-    let (_server, url) = start("resetkeys ~locks:ok* ~locks:?tokens").await?;
+    let (_server, url) = start("resetkeys ~locks:ok* ~locks:#fencelock:* ~locks:?tokens").await?;
     let locks = connect(&url).await?;
     let forbidden = locks.mutex("no");
     let (first, refusal, last) = tokio::join!(

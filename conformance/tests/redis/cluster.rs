@@ -3,7 +3,7 @@
 use anyhow::{Context as _, Result, ensure};
 use fencelock_conformance::servers::{Port, RedisCluster};
 use fencelock_conformance::{Context, eventually};
-use fencelock_redis_lua::{ErrorKind, RedisLua, Token};
+use fencelock_redis_lua::{ErrorKind, Locks, RedisLua, Token};
 use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
 
@@ -16,10 +16,15 @@ cases! {
         holders_and_waiters_survive_a_slot_migration,
         holders_and_waiters_survive_a_shards_failover,
     ],
+    Forgetting: [
+        a_shard_grants_without_its_replica_while_a_majority_of_primaries_vouches_for_it,
+        a_lazy_client_pays_for_the_first_start_of_all_shards_at_once,
+    ],
+    Fencing: [format_1_on_one_shard_is_refused_at_the_fences_of_all],
     ExactNames: [names_with_braces_lock_queue_and_release],
     Operators: [
         names_spread_over_the_shards_and_list_covers_them_all,
-        side_keys_are_where_version_1_puts_them,
+        side_keys_are_where_version_2_puts_them,
         settings_are_checked_on_every_shard,
     ],
     HonestAnswers: [
@@ -30,7 +35,7 @@ cases! {
 
 /// A Cluster of the case's own, and a URL with the least rights and one seed: `name`'s primary.
 async fn start(name: &str) -> Result<(RedisCluster, String)> {
-    let user = acl::suite_user("+asking +cluster|slots");
+    let user = acl::suite_user(acl::CLUSTER_RIGHTS);
     let cluster = RedisCluster::start(servers::settings()?.config(user)).await?;
     let seed = cluster.primary(name).await?.addr();
     Ok((cluster, format!("redis-cluster://{}{seed}", acl::LOGIN)))
@@ -53,10 +58,15 @@ async fn holders_and_waiters_survive_a_slot_migration(_: Context) -> Result<()> 
     fails_with(ErrorKind::Unreachable, "TRYAGAIN", refusal)?;
     migration.finish().await?;
 
+    is_not_granted(&b, "{x}r").await?;
+    // Only the slot that moved pauses, on either shard.
+    for name in 'a'..='h' {
+        take(&b, &name.to_string()).await?.release().await?;
+    }
+    waiter.succeeds(guard).await?.release().await?;
     is_kept_out(&b, "{x}r").await?;
     reader.release().await?;
-    hand_off(&a, &b, "{x}lone").await?;
-    Ok(waiter.succeeds(guard).await?.release().await?)
+    hand_off(&a, &b, "{x}lone").await
 }
 
 async fn holders_and_waiters_survive_a_shards_failover(_: Context) -> Result<()> {
@@ -74,6 +84,55 @@ async fn holders_and_waiters_survive_a_shards_failover(_: Context) -> Result<()>
     cluster.fail_over("x").await?;
     renew(&guard).await?;
     Ok(waiter.succeeds(guard).await?.release().await?)
+}
+
+async fn a_shard_grants_without_its_replica_while_a_majority_of_primaries_vouches_for_it(
+    _: Context,
+) -> Result<()> {
+    // With this timeout the shard itself goes on taking writes to the end.
+    let settings = servers::settings()?.config("cluster-node-timeout 60000");
+    let cluster = RedisCluster::start(settings).await?;
+    let (a, b) = connect_two(&cluster.url()).await?;
+    let primary = cluster.primary("x").await?;
+    cluster.replica("x").await?.kill().await?;
+    goes_on_granting(&a, &b).await?;
+    for other in cluster.nodes()[..3]
+        .iter()
+        .filter(|it| it.addr() != primary.addr())
+    {
+        other.kill().await?;
+    }
+    tokio::time::sleep(2 * SHORT).await;
+    ensure!(send(primary, "SET {x}data 1").await? == "OK");
+    let refusal = a.mutex("x").try_lock().await;
+    fails_with(ErrorKind::Unreachable, "majority of the primaries", refusal)
+}
+
+async fn a_lazy_client_pays_for_the_first_start_of_all_shards_at_once(cx: Context) -> Result<()> {
+    let url = format!("{}&prefix={}", servers::cluster().await?.url(), cx.name(""));
+    let locks = Locks::new(RedisLua::connect_lazy(&url)?);
+    take(&locks, "first").await?.release().await?;
+    tokio::time::sleep(4 * SHORT).await;
+    for name in 'a'..='z' {
+        take(&locks, &name.to_string()).await?.release().await?;
+    }
+    Ok(())
+}
+
+/// The tag 0 is in the third shard, and the tag `b` in the first.
+async fn format_1_on_one_shard_is_refused_at_the_fences_of_all(cx: Context) -> Result<()> {
+    let (cluster, prefix) = (servers::cluster().await?, cx.name(""));
+    let counter = format!(r"SET {prefix}\xFF{{0}}tokens 1:5");
+    send(cluster.primary("0").await?, &counter).await?;
+    let redis = RedisLua::connect(&format!("{}&prefix={prefix}", cluster.url())).await?;
+    let key = format!("{prefix}{{b}}data");
+    redis
+        .fenced(&key)
+        .write(Token::new(6).context("no token")?, "new")
+        .await?;
+    let old_fence = send(cluster.primary("b").await?, &format!(r"GET {key}\xFFfence")).await?;
+    ensure!(old_fence == "2:moved", "{old_fence:?}");
+    Ok(())
 }
 
 async fn names_with_braces_lock_queue_and_release(cx: Context) -> Result<()> {
@@ -111,13 +170,17 @@ async fn names_spread_over_the_shards_and_list_covers_them_all(cx: Context) -> R
     Ok(())
 }
 
-async fn side_keys_are_where_version_1_puts_them(_: Context) -> Result<()> {
+async fn side_keys_are_where_version_2_puts_them(_: Context) -> Result<()> {
     let cluster = servers::cluster().await?;
     let (a, b) = connect_two(&cluster.url()).await?;
     for (name, tag, keys) in [
-        ("v1", "v1", r"v1\xFF{TAG}queue \xFF{TAG}tokens"),
-        ("v1{", "v1{", r"v1\xFF{TAG}queue{ \xFF{TAG}tokens"),
-        ("v1{t}", "t", r"v1{t}\xFFqueue \xFF{TAG}tokens"),
+        ("v1", "v1", "v1#fencelock:{TAG}queue #fencelock:{TAG}tokens"),
+        (
+            "v1{",
+            "v1{",
+            "v1#fencelock:{TAG}queue{ #fencelock:{TAG}tokens",
+        ),
+        ("v1{t}", "t", "v1{t}#fencelock:queue #fencelock:{TAG}tokens"),
     ] {
         let slot = fencelock_redis_lua::fred::util::redis_keyslot;
         let mut numbers = (0..u32::MAX).map(|number| number.to_string());

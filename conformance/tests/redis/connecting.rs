@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use fencelock_conformance::proxy::{Direction, Link};
 use fencelock_conformance::servers::{Port, Server};
 use fencelock_conformance::{Context, eventually};
+use fencelock_redis_lua::backend::HORIZON;
 use fencelock_redis_lua::fred::types::config::{Config, ServerConfig};
 use fencelock_redis_lua::{ErrorKind, Locks, RedisLua, RedisOptions};
 use futures_util::future::try_join_all;
@@ -31,6 +32,8 @@ cases! {
         reconnects_back_off,
         a_fred_config_serves_in_place_of_a_url,
         close_ends_every_connection,
+        a_clone_keeps_its_locks_when_another_is_closed,
+        a_name_that_could_be_a_side_key_is_refused,
     ],
     Renewal: [
         at_maxclients_holders_renew_waiters_are_served_and_a_newcomer_is_told,
@@ -186,6 +189,31 @@ async fn close_ends_every_connection(cx: Context) -> Result<()> {
     eventually(PATIENCE, "both close", async || has_open(0).await).await
 }
 
+async fn a_clone_keeps_its_locks_when_another_is_closed(cx: Context) -> Result<()> {
+    let redis = RedisLua::connect(&servers::single().await?.url()).await?;
+    let (kept, closed) = (Locks::new(redis.clone()), Locks::new(redis));
+    let guard = take(&kept, &cx.name("x")).await?;
+    closed.close().await;
+    sleep(HORIZON + Duration::from_secs(1)).await;
+    guard.release().await?;
+    Ok(take(&kept, &cx.name("x")).await?.release().await?)
+}
+
+async fn a_name_that_could_be_a_side_key_is_refused(cx: Context) -> Result<()> {
+    let url = servers::single().await?.url();
+    let (redis, name) = (RedisLua::connect(&url).await?, cx.name("x#fencelock:queue"));
+    let locks = Locks::new(redis.clone());
+    let refused = |result| fails_with(ErrorKind::InvalidInput, "choose another", result);
+    refused(locks.mutex(&name).try_lock().await.map(drop))?;
+    refused(locks.status(STATE).await.map(drop))?;
+    refused(locks.force_release(STATE).even_if_foreign().await.map(drop))?;
+    let token = take(&locks, &cx.name("x")).await?.token();
+    refused(redis.fenced(&name).write(token, "data").await)?;
+    refused(RedisLua::connect_lazy(&format!("{url}?prefix=%23fencelock:")).map(drop))?;
+    let halves = Locks::new(RedisLua::connect_lazy(&format!("{url}?prefix=%23fence"))?);
+    refused(halves.mutex("lock:state").try_lock().await.map(drop))
+}
+
 /// The limit leaves each client one connection, so waiters cannot even subscribe.
 async fn at_maxclients_holders_renew_waiters_are_served_and_a_newcomer_is_told(
     _: Context,
@@ -209,16 +237,12 @@ async fn at_maxclients_holders_renew_waiters_are_served_and_a_newcomer_is_told(
 async fn the_servers_idle_timeout_costs_no_lock(_: Context) -> Result<()> {
     let server = servers::settings()?.config("timeout 2").start().await?;
     let (a, b) = connect_two(&server.url()).await?;
-    // Renewals come every 4 s, so each finds its connection closed.
     let guard = take_for(&a, "x", Duration::from_secs(12)).await?;
     sleep(Duration::from_secs(10)).await;
     is_kept_out(&b, "x").await?;
     guard.release().await?;
-    let is_idle = async || {
-        let clients = send(&server, "INFO clients").await?;
-        Ok(clients.contains("connected_clients:1\r"))
-    };
-    eventually(PATIENCE, "the server closes them", is_idle).await?;
+    // Heartbeats can keep a connection from ever being idle, so this does what the timeout would.
+    send(&server, "CLIENT KILL TYPE normal").await?;
     hand_off(&a, &b, "x").await
 }
 

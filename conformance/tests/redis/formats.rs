@@ -1,6 +1,6 @@
-//! Version 1 of what Redis stores, built and read with literal commands.
+//! Versions 1 and 2 of what Redis stores, built and read with literal commands.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context as _, Result, ensure};
 use fencelock_conformance::servers::Server;
@@ -18,9 +18,9 @@ cases! {
     Operators: [
         version_1_of_an_exclusive_holder_is_honoured,
         version_1_of_sharers_is_honoured,
-        version_1_of_a_waiter_is_granted_and_told,
+        version_2_of_a_waiter_is_granted_and_told,
         version_1_of_a_marker_and_a_fence_is_honoured,
-        what_we_write_is_version_1,
+        what_we_write_is_version_2,
         a_newer_version_is_refused_and_never_overwritten,
     ],
 }
@@ -100,24 +100,30 @@ async fn version_1_of_sharers_is_honoured(cx: Context) -> Result<()> {
     let store = Store::with(&cx, &commands).await?;
     store.expect_holder(Mode::Shared { limit: Some(2) }).await?;
     let permits = store.locks.semaphore("x", 2);
-    let second = permits.try_acquire().await?.context("no second permit")?;
-    ensure!(permits.try_acquire().await?.is_none(), "a third permit");
-    second.release().await?;
-    is_kept_out(&store.locks, "x").await
+    ensure!(permits.try_acquire().await?.is_none(), "it joined them");
+    is_kept_out(&store.locks, "x").await?;
+    ensure!(store.locks.force_release("x").await?.len() == 1);
+    let permit = permits.try_acquire().await?.context("no permit")?;
+    permit.release().await?;
+    store
+        .expect(r"EXISTS P:x P:x\xFFsharers P:x\xFFexpiries", "0")
+        .await
 }
 
-async fn version_1_of_a_waiter_is_granted_and_told(cx: Context) -> Result<()> {
+async fn version_2_of_a_waiter_is_granted_and_told(cx: Context) -> Result<()> {
     let store = Store::with(&cx, &[r"SET P:\xFFtokens 1:8000000000000000"]).await?;
     let mut inbox = TcpStream::connect(store.server.addr()).await?;
     inbox.write_all(b"SUBSCRIBE fencelock:c0ffee\r\n").await?;
     let mut lines = BufReader::new(inbox).lines();
     while lines.next_line().await?.context("no confirmation")? != ":1" {}
-    store.send(r"RPUSH P:x\xFFqueue OWNER").await?;
-    let record = r"HSET P:x\xFFwaiters OWNER LATER:x:3:c0ffee:a:b";
-    store.send(record).await?;
+    store.send("RPUSH P:x#fencelock:queue OWNER").await?;
+    let record = store.send("HGET P:#fencelock:state record").await?;
+    let epoch = record.split(' ').next().unwrap_or_default();
+    let waiter = format!("HSET P:x#fencelock:waiters OWNER LATER:x:3:c0ffee:{epoch}:a:b");
+    store.send(&waiter).await?;
 
     is_kept_out(&store.locks, "x").await?;
-    let value = "fencelock:1:x:OWNER:8000000000000001:*:a:b";
+    let value = "fencelock:2:x:OWNER:8000000000000001:*:a:b";
     store.expect("GET P:x", value).await?;
     store.expect("PEXPIRETIME P:x", LATER).await?;
     let message = format!("{OWNER}:3:8000000000000001");
@@ -138,40 +144,66 @@ async fn version_1_of_a_marker_and_a_fence_is_honoured(cx: Context) -> Result<()
     fails_with(ErrorKind::Fenced, "has seen 34", refusal)
 }
 
-async fn what_we_write_is_version_1(cx: Context) -> Result<()> {
-    let store = Store::with(&cx, &[r"SET P:\xFFtokens 1:8000000000000000"]).await?;
+async fn what_we_write_is_version_2(cx: Context) -> Result<()> {
+    let store = Store::with(&cx, &["SET P:#fencelock:tokens 2:8000000000000000"]).await?;
     let guard = store.locks.mutex("x").ttl(LONG).label("me").lock().await?;
-    let value = |flag| format!("fencelock:1:{flag}:*:8000000000000001:*:me");
+    let value = |flag| format!("fencelock:2:{flag}:*:8000000000000001:*:me");
     store.expect("GET P:x", &value("x")).await?;
-    let counter = r"GET P:\xFFtokens";
-    store.expect(counter, "1:8000000000000001").await?;
+    let entry = "HGET P:#fencelock:state =P:x";
+    store.expect(entry, &format!("*:*:{}", value("x"))).await?;
+    store
+        .expect("GET P:#fencelock:tokens", "2:8000000000000001")
+        .await?;
 
     let other = Locks::new(store.redis.clone());
     let permit = other.semaphore("x", 5).ttl(LONG).label("you");
     let waiter = tokio::task::spawn_local(async move { permit.acquire().await });
-    let is_queued = async || Ok(store.send(r"LLEN P:x\xFFqueue").await? == "1");
+    let is_queued = async || Ok(store.send("LLEN P:x#fencelock:queue").await? == "1");
     eventually(PATIENCE, "it queues", is_queued).await?;
     store.expect("GET P:x", &value("w")).await?;
-    store.expect(r"HVALS P:x\xFFwaiters", "*:5:*:*:you").await?;
+    store
+        .expect("HVALS P:x#fencelock:waiters", "*:5:*:*:*:you")
+        .await?;
 
     guard.release().await?;
     let permit = waiter.await??;
-    store.expect("GET P:x", "fencelock:1:s").await?;
-    let sharers = r"HVALS P:x\xFFsharers";
+    store.expect("GET P:x", "fencelock:2:s").await?;
+    store.expect(entry, "*:*:fencelock:2:s").await?;
+    let sharers = "HVALS P:x#fencelock:sharers";
     store.expect(sharers, "8000000000000002:*:5:you").await?;
-    store.expect(r"ZCARD P:x\xFFexpiries", "1").await?;
+    store.expect("ZCARD P:x#fencelock:expiries", "1").await?;
+    let data = store.redis.fenced(cx.name("data"));
+    data.write(permit.token(), "value").await?;
+    store
+        .expect("GET P:data#fencelock:fence", "2:8000000000000002")
+        .await?;
     permit.release().await?;
-    store.expect("KEYS P:*", r"P:\xFFtokens").await
+    store.expect("HLEN P:#fencelock:state", "3").await?;
+
+    let at = UNIX_EPOCH + Duration::from_micros(1_234_567);
+    store
+        .redis
+        .raise_marker("job", at, SystemTime::now() + LONG)
+        .await?;
+    store
+        .expect("GET P:job#fencelock:marker", "2:1234567")
+        .await?;
+    store
+        .expect("HGET P:#fencelock:state !P:job", "*:0:1234567")
+        .await?;
+    // The state, the counter, the data, its fence and the marker: nothing with the byte 0xFF.
+    ensure!(count_keys(&store.server, cx.scope()).await? == 5);
+    Ok(())
 }
 
 async fn a_newer_version_is_refused_and_never_overwritten(cx: Context) -> Result<()> {
     let commands = [
-        "SET P:x fencelock:2:new",
-        r"SET P:job\xFFmarker 2:new",
-        r"SET P:data\xFFfence 2:new",
+        "SET P:x fencelock:3:new",
+        "SET P:job#fencelock:marker 3:new",
+        "SET P:data#fencelock:fence 3:new",
     ];
     let store = Store::with(&cx, &commands).await?;
-    let refused = |result| fails_with(ErrorKind::Misconfigured, "format version 2", result);
+    let refused = |result| fails_with(ErrorKind::Misconfigured, "format version 3", result);
     let (locks, redis) = (&store.locks, &store.redis);
     refused(locks.mutex("x").try_lock().await.map(drop))?;
     refused(locks.rwlock("x").read().await.map(drop))?;
@@ -180,11 +212,11 @@ async fn a_newer_version_is_refused_and_never_overwritten(cx: Context) -> Result
     refused(redis.raise_marker("job", UNIX_EPOCH, UNIX_EPOCH).await)?;
     let token = Token::new(1).context("no token")?;
     refused(redis.fenced(cx.name("data")).write(token, "old").await)?;
-    store.send(r"SET P:\xFFtokens 2:new").await?;
+    store.send("SET P:#fencelock:tokens 3:new").await?;
     refused(locks.mutex("free").lock().await.map(drop))?;
 
-    let all = r"MGET P:x P:job\xFFmarker P:data\xFFfence P:\xFFtokens";
-    ensure!(store.send(all).await? == "fencelock:2:new 2:new 2:new 2:new");
-    ensure!(count_keys(&store.server, cx.scope()).await? == 4);
+    let all = "MGET P:x P:job#fencelock:marker P:data#fencelock:fence P:#fencelock:tokens";
+    ensure!(store.send(all).await? == "fencelock:3:new 3:new 3:new 3:new");
+    ensure!(count_keys(&store.server, cx.scope()).await? == 5);
     Ok(())
 }

@@ -13,10 +13,12 @@ mod acl;
 #[path = "../checks/mod.rs"]
 mod checks;
 mod cluster;
+mod cluster_incidents;
 mod connecting;
 mod fence;
 mod foreign;
 mod formats;
+mod incidents;
 #[path = "../mutants/mod.rs"]
 mod mutants;
 mod queue;
@@ -28,12 +30,16 @@ mod servers;
 mod settings;
 mod steps;
 mod tls;
+mod upgrade;
 
 use std::process::ExitCode;
 use std::time::Duration;
 
 use fencelock_conformance::Target;
 use fencelock_redis_lua::RedisLua;
+
+/// Heartbeats sweep the ledger by samples, so its last ended entries take a few of them.
+const SWEEP: Duration = Duration::from_secs(20);
 
 fn main() -> ExitCode {
     let code = fencelock_conformance::run([single(), clustered()]);
@@ -46,10 +52,11 @@ fn single() -> Target {
         let proxy = link.proxy(servers::single().await?.addr()).await?;
         Ok(RedisLua::connect(&format!("redis://{}{}", acl::LOGIN, proxy.addr())).await?)
     })
-    .storage(Duration::ZERO, async |scope| {
-        steps::count_keys(&*servers::single().await?, &scope).await
+    .storage(SWEEP, async |scope| {
+        steps::count_stored(&*servers::single().await?, &scope).await
     });
     let files = [
+        incidents::add,
         sentinel::add,
         replicated::add,
         connecting::add,
@@ -58,6 +65,7 @@ fn single() -> Target {
         fence::add,
         foreign::add,
         formats::add,
+        upgrade::add,
         queue::add,
         settings::add,
         tls::add,
@@ -74,12 +82,12 @@ fn clustered() -> Target {
         let redis = RedisLua::connect(&format!("redis-cluster://{}{seed}", acl::LOGIN)).await?;
         Ok(link.wrap(redis))
     })
-    .storage(Duration::ZERO, async |scope| {
+    .storage(SWEEP, async |scope| {
         let mut count = 0;
         for node in servers::cluster().await?.nodes() {
-            count += steps::count_keys(node, &scope).await?;
+            count += steps::count_stored(node, &scope).await?;
         }
         Ok(count)
     });
-    cluster::add(target)
+    cluster::add(cluster_incidents::add(target))
 }

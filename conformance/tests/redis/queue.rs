@@ -12,7 +12,7 @@ cases! {
     NoStarvation: [
         a_release_hands_the_lock_to_the_waiter_in_its_own_script_run,
         a_waiter_whose_subscription_is_killed_subscribes_again,
-        a_waiter_notices_a_lock_key_that_was_deleted,
+        a_lock_key_that_was_deleted_is_written_back_until_the_lock_is_broken,
         a_writer_that_asks_in_a_dead_readers_last_millisecond_is_served,
         a_free_lock_costs_two_requests_and_concurrent_calls_share_them,
     ],
@@ -29,7 +29,7 @@ async fn a_release_hands_the_lock_to_the_waiter_in_its_own_script_run(cx: Contex
     let waiter = queue(&b, &name).await?;
     let is_subscribed = async || {
         let server = servers::single().await?;
-        let record = send(&server, &format!(r"HVALS {name}\xFFwaiters")).await?;
+        let record = send(&server, &format!("HVALS {name}#fencelock:waiters")).await?;
         let inbox = record.split(':').nth(3).unwrap_or_default();
         let count = send(&server, &format!("PUBSUB NUMSUB fencelock:{inbox}")).await?;
         Ok(count.ends_with(" 1"))
@@ -60,11 +60,22 @@ async fn a_waiter_whose_subscription_is_killed_subscribes_again(_: Context) -> R
     Ok(waiter.succeeds(guard).await?.release().await?)
 }
 
-async fn a_waiter_notices_a_lock_key_that_was_deleted(cx: Context) -> Result<()> {
+async fn a_lock_key_that_was_deleted_is_written_back_until_the_lock_is_broken(
+    cx: Context,
+) -> Result<()> {
     let (a, b, name) = (cx.client().await?, cx.client().await?, cx.name("x"));
+    let server = servers::single().await?;
     let old = take(&a, &name).await?;
     let waiter = queue(&b, &name).await?;
-    send(&*servers::single().await?, &format!("DEL {name}")).await?;
+    send(&server, &format!("DEL {name}")).await?;
+    renew(&old).await?;
+    ensure!(
+        send(&server, &format!("SET {name} foreign NX"))
+            .await?
+            .is_empty()
+    );
+    send(&server, &format!("DEL {name}")).await?;
+    ensure!(b.force_release(&name).await?.len() == 1);
     let new = waiter.granted().await?;
     is_taken_away(&old).await?;
     Ok(new.release().await?)
@@ -76,8 +87,8 @@ async fn a_free_lock_costs_two_requests_and_concurrent_calls_share_them(_: Conte
     let cycle =
         async |name: u32| anyhow::Ok(take(&locks, &name.to_string()).await?.release().await?);
     cycle(0).await?;
-    let requests =
-        async || anyhow::Ok(calls(&server, "evalsha").await? + calls(&server, "delex").await?);
+    // Each run of a lock's script has one `MGET`, and a heartbeat has none.
+    let requests = async || anyhow::Ok(calls(&server, "mget").await?);
     let alone = requests().await?;
     ensure!(alone == 2, "one cycle took {alone} requests");
     try_join_all((0..200).map(cycle)).await?;
@@ -95,8 +106,8 @@ async fn a_writer_that_asks_in_a_dead_readers_last_millisecond_is_served(
         for i = 1, 300 do
           local lock = ARGV[1] .. i
           local expiry = string.format('%.0f', time[1] * 1000 + time[2] / 1000 + 301 - i)
-          redis.call('SET', lock, 'fencelock:1:s', 'PXAT', expiry)
-          redis.call('ZADD', lock .. '\255expiries', expiry, 'dead')
+          redis.call('SET', lock, 'fencelock:2:s', 'PXAT', expiry)
+          redis.call('ZADD', lock .. '#fencelock:expiries', expiry, 'dead')
         end";
     let (server, locks) = (servers::single().await?, cx.client().await?);
     server

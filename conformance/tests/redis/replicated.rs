@@ -9,7 +9,7 @@ use fencelock_conformance::servers::Replicated;
 use fencelock_redis_lua::{ErrorKind, RedisLua};
 use tokio::time::sleep;
 
-use crate::checks::{fails_with, is_kept_out};
+use crate::checks::fails_with;
 use crate::steps::*;
 use crate::{acl, servers};
 
@@ -18,7 +18,7 @@ cases! {
         clients_follow_an_address_that_moves_when_the_old_primary_turns_read_only,
         with_acknowledgement_a_grant_survives_the_primarys_crash,
     ],
-    Fencing: [without_acknowledgement_a_crash_loses_the_grant_and_the_next_token_is_greater],
+    Forgetting: [a_dead_replica_does_not_stop_a_lone_primarys_locks],
     HolderKnowsFirst: [
         with_acknowledgement_a_grant_that_the_replica_lacks_is_never_reported,
         with_acknowledgement_a_renewal_that_the_replica_lacks_does_not_count,
@@ -58,29 +58,19 @@ async fn with_acknowledgement_a_grant_survives_the_primarys_crash(_: Context) ->
         .delay(Direction::Both, Duration::from_millis(100));
     let guard = take(&a, "x").await?;
     pair.crash_primary().await?;
-    is_kept_out(&b, "x").await?;
+    is_not_granted(&b, "x").await?;
+    ensure!(b.status("x").await?.is_held(), "the replica lacked it");
     pair.add_replica().await?;
     renew(&guard).await?;
-    Ok(queue(&b, "x")
-        .await?
-        .succeeds(guard)
-        .await?
-        .release()
-        .await?)
+    guard.release().await?;
+    Ok(b.mutex("x").lock_timeout(RECOVERY).await?.release().await?)
 }
 
-async fn without_acknowledgement_a_crash_loses_the_grant_and_the_next_token_is_greater(
-    _: Context,
-) -> Result<()> {
+async fn a_dead_replica_does_not_stop_a_lone_primarys_locks(_: Context) -> Result<()> {
     let pair = Replicated::start(servers::settings()?).await?;
     let (a, b) = connect_two(&pair.url()).await?;
-    pair.replication_link().silence(Direction::Both);
-    let old = take(&a, "x").await?;
-    pair.crash_primary().await?;
-    let new = take(&b, "x").await?;
-    ensure!(new.token() > old.token(), "the token fell");
-    is_taken_away(&old).await?;
-    Ok(new.release().await?)
+    pair.replica().await?.kill().await?;
+    goes_on_granting(&a, &b).await
 }
 
 async fn with_acknowledgement_a_grant_that_the_replica_lacks_is_never_reported(

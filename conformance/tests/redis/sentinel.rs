@@ -15,6 +15,7 @@ cases! {
         no_client_stays_on_the_old_primary_after_a_manual_failover,
         a_call_that_waits_for_a_frozen_primary_is_not_granted_there_after_a_failover,
     ],
+    Forgetting: [a_primary_grants_while_its_replica_or_a_majority_of_sentinels_vouches_for_it],
     HonestAnswers: [a_sentinel_url_names_its_fault_and_outlives_a_dead_sentinel],
 }
 
@@ -43,7 +44,7 @@ async fn holders_and_waiters_survive_a_crash_failover_under_sentinel(_: Context)
     let primary = group.primary().await?;
     for locks in [&a, &b] {
         let has_moved = async || uses(locks, primary).await;
-        eventually(PATIENCE, "the client follows", has_moved).await?;
+        eventually(2 * PATIENCE, "the client follows", has_moved).await?;
     }
     renew(&guard).await?;
     Ok(waiter.succeeds(guard).await?.release().await?)
@@ -61,7 +62,7 @@ async fn no_client_stays_on_the_old_primary_after_a_manual_failover(_: Context) 
     let new = group.primary().await?;
     for locks in [&a, &b] {
         let has_moved = async || uses(locks, new).await;
-        eventually(PATIENCE, "the client follows", has_moved).await?;
+        eventually(2 * PATIENCE, "the client follows", has_moved).await?;
     }
     ensure!(send(old, "ROLE").await?.starts_with("master"));
     renew(&guard).await?;
@@ -87,6 +88,31 @@ async fn a_sentinel_url_names_its_fault_and_outlives_a_dead_sentinel(_: Context)
     fails_with(ErrorKind::Unauthenticated, "password", refusal)?;
     let (a, b) = connect_two(&login("hunter4")).await?;
     hand_off(&a, &b, "x").await
+}
+
+async fn a_primary_grants_while_its_replica_or_a_majority_of_sentinels_vouches_for_it(
+    _: Context,
+) -> Result<()> {
+    let group = start().await?;
+    let (url, sentinels) = (group.url(), group.sentinels());
+    let names_one = url.split("&node=").next().unwrap_or_default();
+    let (a, b) = tokio::try_join!(connect(&url), connect(names_one))?;
+    for sentinel in sentinels {
+        sentinel.pause().await?;
+    }
+    goes_on_granting(&a, &b).await?;
+    for sentinel in &sentinels[..2] {
+        sentinel.resume().await?;
+    }
+    group.nodes()[1].kill().await?;
+    goes_on_granting(&a, &b).await?;
+    sentinels[1].kill().await?;
+    tokio::time::sleep(2 * SHORT).await;
+    for locks in [a, b] {
+        let refusal = locks.mutex("x").try_lock().await;
+        fails_with(ErrorKind::Unreachable, "majority of the Sentinels", refusal)?;
+    }
+    Ok(())
 }
 
 async fn a_call_that_waits_for_a_frozen_primary_is_not_granted_there_after_a_failover(

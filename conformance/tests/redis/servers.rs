@@ -7,7 +7,6 @@ use fencelock_conformance::servers::{Product, RedisCluster, Server, ServerBuilde
 use tokio::sync::Mutex;
 
 use crate::acl;
-use crate::steps::{has_delex, send};
 
 static SINGLE: Mutex<Option<Arc<Server>>> = Mutex::const_new(None);
 static CLUSTER: Mutex<Option<Arc<RedisCluster>>> = Mutex::const_new(None);
@@ -17,21 +16,13 @@ pub(crate) fn settings() -> Result<ServerBuilder> {
     Ok(Server::builder(&Product::redis().or_chosen()?))
 }
 
-/// Its user releases by `DELEX` where the server has it. The Cluster's user releases by script.
 pub(crate) async fn single() -> Result<Arc<Server>> {
-    let start = async {
-        let server = settings()?.config(acl::suite_user("")).start().await?;
-        // An older server does not start with an unknown command in its settings.
-        if has_delex(&server).await? {
-            send(&server, "ACL SETUSER fencelock +delex").await?;
-        }
-        Ok(server)
-    };
+    let start = settings()?.config(acl::suite_user("")).start();
     shared(&SINGLE, start).await
 }
 
 pub(crate) async fn cluster() -> Result<Arc<RedisCluster>> {
-    let settings = settings()?.config(acl::suite_user("+asking +cluster|slots"));
+    let settings = settings()?.config(acl::suite_user(acl::CLUSTER_RIGHTS));
     // No case fails this one over, so a busy machine must not either.
     let settings = settings.config("cluster-node-timeout 60000");
     shared(&CLUSTER, RedisCluster::start(settings)).await

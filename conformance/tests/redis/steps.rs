@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use fencelock_conformance::eventually;
 use fencelock_conformance::servers::Server;
 use fencelock_redis_lua::{ErrorKind, Guard, Locks, RedisLua};
@@ -17,6 +17,10 @@ pub(crate) const SHORT: Duration = Duration::from_secs(3);
 pub(crate) const LONG: Duration = Duration::from_secs(300);
 /// How long anything that is due may take on a busy machine.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
+/// The same for a grant after the server may have forgotten.
+pub(crate) const RECOVERY: Duration = Duration::from_secs(45);
+/// The key of a lone server's record and ledger, with no prefix.
+pub(crate) const STATE: &str = "#fencelock:state";
 
 pub(crate) async fn connect(url: &str) -> Result<Locks> {
     Ok(Locks::new(RedisLua::connect(url).await?))
@@ -68,7 +72,7 @@ impl Waiter {
     }
 
     pub(crate) async fn granted(self) -> Result<Guard> {
-        let ended = timeout(PATIENCE, self.0).await;
+        let ended = timeout(RECOVERY, self.0).await;
         Ok(ended.context("the waiter was not granted the lock")???)
     }
 
@@ -92,10 +96,45 @@ pub(crate) async fn hand_off(first: &Locks, second: &Locks, name: &str) -> Resul
     Ok(next.release().await?)
 }
 
+/// Hands a lock over once every earlier proof of the primary is too old to grant by.
+pub(crate) async fn goes_on_granting(first: &Locks, second: &Locks) -> Result<()> {
+    tokio::time::sleep(Duration::from_secs(6)).await;
+    hand_off(first, second, "x").await
+}
+
 pub(crate) async fn count_keys(server: &Server, word: &str) -> Result<u64> {
     let pattern = format!("*{word}*");
     let keys = server.redis_values(&[b"KEYS", pattern.as_bytes()]).await?;
     Ok(keys.len() as u64)
+}
+
+/// Counts the ledger's entries too.
+pub(crate) async fn count_stored(server: &Server, word: &str) -> Result<u64> {
+    let mut count = count_keys(server, word).await?;
+    let states = server.redis(&["KEYS", "#fencelock:*state"]).await?;
+    // A replica in a Cluster redirects the reading, and its primary has the same entries.
+    if send(server, "ROLE").await?.starts_with("master") {
+        for state in states.lines() {
+            let fields = server.redis(&["HKEYS", state]).await?;
+            count += fields.lines().filter(|it| it.contains(word)).count() as u64;
+        }
+    }
+    Ok(count)
+}
+
+/// Makes the replicas of `primary` miss all that it is sent from now on.
+pub(crate) async fn stop_replication(primary: &Server) -> Result<()> {
+    send(primary, "ACL SETUSER default -psync -sync").await?;
+    send(primary, "CLIENT KILL TYPE replica").await.map(drop)
+}
+
+/// Checks that a try is refused, by the holder or by a pause.
+pub(crate) async fn is_not_granted(locks: &Locks, name: &str) -> Result<()> {
+    match locks.mutex(name).try_lock().await {
+        Err(error) if error.kind() == ErrorKind::Recovering => Ok(()),
+        Ok(Some(guard)) => bail!("{guard:?} was granted while it was taken"),
+        other => Ok(other.map(drop)?),
+    }
 }
 
 /// Sends a command whose words are divided by spaces, and in which `\xFF` stands for that byte.
@@ -119,9 +158,4 @@ pub(crate) async fn calls(server: &Server, command: &str) -> Result<u64> {
         return Ok(0);
     };
     Ok(rest.split(',').next().unwrap_or_default().parse()?)
-}
-
-pub(crate) async fn has_delex(server: &Server) -> Result<bool> {
-    let found = send(server, "COMMAND LIST FILTERBY PATTERN delex").await?;
-    Ok(!found.is_empty())
 }

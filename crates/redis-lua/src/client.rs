@@ -9,11 +9,13 @@ use crate::crowds::Crowds;
 use crate::inbox::Inbox;
 use crate::keys::Keyspace;
 use crate::options::ReplicaAcks;
+use crate::shards::Shards;
 use crate::transport::Router;
 
 pub(crate) struct Client {
     pub(crate) router: Arc<Router>,
     pub(crate) keyspace: Keyspace,
+    pub(crate) shards: Shards,
     pub(crate) inbox: Inbox,
     pub(crate) crowds: Crowds,
     pub(crate) acks: Option<ReplicaAcks>,
@@ -23,8 +25,10 @@ impl Client {
     pub(crate) fn new(options: &RedisOptions) -> Result<Self> {
         options.check()?;
         let keyspace = Keyspace::new(&options.prefix, options.config.server.is_clustered());
+        let router = Arc::new(Router::new(options, &keyspace)?);
         Ok(Self {
-            router: Arc::new(Router::new(options, &keyspace)?),
+            shards: Shards::new(router.clone(), keyspace.clone()),
+            router,
             keyspace,
             inbox: Inbox::new(),
             crowds: Crowds::new(),

@@ -1,7 +1,7 @@
 use fencelock_core::{Error, ErrorKind, Result, Token};
 use fred::types::Value;
 
-use crate::keys::Side;
+use crate::keys::{Side, check_unmarked};
 use crate::scripts::FENCE;
 use crate::transport::Call;
 use crate::{RedisLua, reply};
@@ -63,10 +63,13 @@ impl FencedKey {
 
     async fn call(&self, token: Token, value: Option<&[u8]>) -> Result<Option<Vec<u8>>> {
         let client = &self.redis.client;
+        check_unmarked("fenced key", &self.key)?;
         let keys = client.keyspace.of_data(&self.key);
         let mut run = FENCE.with_keys(2);
         run.with(keys.main())
             .with(keys.side(Side::Fence))
+            .with(client.keyspace.in_slot(keys.slot()).counter())
+            .text(u8::from(client.shards.saw_format_1()))
             .text(token);
         if let Some(value) = value {
             run.bytes(value);

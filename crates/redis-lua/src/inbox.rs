@@ -143,11 +143,11 @@ impl Shared {
     fn deliver(&self, message: &str) -> Option<()> {
         let mut parts = message.split(':');
         let (owner, attempt, token) = (parts.next()?, parts.next()?, parts.next()?);
-        let hand_off = HandOff {
-            attempt: attempt.parse().ok()?,
-            token: Token::new(token.parse().ok()?)?,
-        };
-        self.waiters.lock().get(owner)?.send(Some(hand_off)).ok()
+        let attempt = attempt.parse().ok()?;
+        // The token 0 tells a waiter to ask again.
+        let token = Token::new(token.parse().ok()?).filter(|token| token.get() > 0);
+        let hand_off = token.map(|token| HandOff { attempt, token });
+        self.waiters.lock().get(owner)?.send(hand_off).ok()
     }
 
     /// Also tells every waiter to ask again.

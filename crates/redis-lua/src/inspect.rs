@@ -6,9 +6,7 @@ use fred::types::Value;
 use futures_util::future::try_join_all;
 
 use crate::client::Client;
-use crate::keys::Side;
-use crate::scripts::STATUS;
-use crate::transport::{Call, Node};
+use crate::transport::Node;
 use crate::{queue, reply};
 
 /// How the value of every lock key that fencelock writes begins.
@@ -55,7 +53,7 @@ pub(crate) async fn force_release(
         ));
     }
     let (owners, holders): (Vec<_>, Vec<_>) = holders.into_iter().unzip();
-    let (_, removed) = queue::run(client, name, &owners, None).await?;
+    let removed = queue::leave(client, name, &owners).await?;
     Ok(holders
         .into_iter()
         .zip(removed)
@@ -113,7 +111,7 @@ pub(crate) async fn list(client: &Client, prefix: &str, cursor: Option<&str>) ->
 async fn held(client: &Client, node: &Node, key: &str) -> Result<Option<Status>> {
     let Some(name) = key
         .strip_prefix(client.keyspace.prefix())
-        .filter(|name| !name.is_empty())
+        .filter(|name| !name.is_empty() && client.keyspace.check(name).is_ok())
     else {
         return Ok(None);
     };
@@ -140,17 +138,8 @@ async fn held(client: &Client, node: &Node, key: &str) -> Result<Option<Status>>
 }
 
 async fn read(client: &Client, name: &str) -> Result<Reading> {
-    let keys = client.keyspace.of(name);
-    let mut run = STATUS.with_keys(5);
-    run.with(keys.main());
-    for side in [Side::Waiters, Side::Sharers, Side::Expiries] {
-        run.with(keys.side(side));
-    }
-    run.with(keys.counter());
-    let reply = client
-        .router
-        .call(keys.slot(), Call::Script(run.finish(), |_| false))
-        .await?;
+    client.keyspace.check(name)?;
+    let reply = queue::status(client, name).await?;
     let [waiters, key_type, holders @ ..] = reply::items(&reply)? else {
         return Err(reply::malformed());
     };

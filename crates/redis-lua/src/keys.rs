@@ -2,9 +2,14 @@
 
 use std::sync::LazyLock;
 
+use fencelock_core::{Error, ErrorKind, Result};
+use fred::bytes::Bytes;
 use fred::util::redis_keyslot;
 
 pub(crate) const SLOTS: usize = 16_384;
+/// Every side key holds this, and no lock key may. Format 1 had the byte 0xFF in its place, which
+/// is how the scripts find a key's predecessor.
+const MARK: &str = "#fencelock:";
 
 /// For each Cluster slot, the smallest number whose decimal digits hash to it.
 static SLOT_TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
@@ -21,6 +26,25 @@ static SLOT_TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
     }
     tags
 });
+
+/// Every slot, some more than once, in the order of their tags.
+pub(crate) fn slots_by_tag() -> impl Iterator<Item = u16> {
+    let last = SLOT_TAGS.iter().max().copied().unwrap_or(0);
+    (0..=last).map(|number| redis_keyslot(number.to_string().as_bytes()))
+}
+
+/// Refuses a key that could be a side key.
+pub(crate) fn check_unmarked(what: &str, key: &str) -> Result<()> {
+    if !key.contains(MARK) {
+        return Ok(());
+    }
+    Err(Error::new(
+        ErrorKind::InvalidInput,
+        format!(
+            "the {what} contains {MARK:?}, which marks fencelock's own keys on Redis; choose another"
+        ),
+    ))
+}
 
 /// A key that is kept beside a lock key, or beside a fenced key.
 #[derive(Clone, Copy, Debug)]
@@ -51,6 +75,7 @@ impl Side {
 pub(crate) struct Keyspace {
     prefix: Box<str>,
     clustered: bool,
+    only_slot: Option<u16>,
 }
 
 impl Keyspace {
@@ -61,11 +86,43 @@ impl Keyspace {
         Self {
             prefix: prefix.into(),
             clustered,
+            only_slot: match clustered {
+                true => has_hash_tag(prefix.as_bytes()).then(|| redis_keyslot(prefix.as_bytes())),
+                false => Some(0),
+            },
         }
     }
 
     pub(crate) fn prefix(&self) -> &str {
         &self.prefix
+    }
+
+    /// The slot of every name, if they share one: outside a Cluster, or by a tag in the prefix.
+    pub(crate) fn only_slot(&self) -> Option<u16> {
+        self.only_slot
+    }
+
+    pub(crate) fn check(&self, name: &str) -> Result<()> {
+        if !self.prefix.contains('#') {
+            return check_unmarked("name", name);
+        }
+        check_unmarked("name, after the prefix,", &[&self.prefix, name].concat())
+    }
+
+    /// The keys that the names in `slot` share.
+    pub(crate) fn in_slot(&self, slot: u16) -> Keys<'_> {
+        Keys {
+            prefix: &self.prefix,
+            name: "",
+            slot: self.clustered.then_some(slot),
+        }
+    }
+
+    /// The key of a shard's record and ledger, if that is in `slot`.
+    pub(crate) fn state_key(&self, slot: u16) -> Bytes {
+        let mut key = Vec::new();
+        self.in_slot(slot).mark(&mut key, "", "state");
+        key.into()
     }
 
     /// The keys of the lock `name`.
@@ -100,6 +157,10 @@ impl Keys<'_> {
         self.slot.unwrap_or(0)
     }
 
+    pub(crate) fn cluster_slot(self) -> Option<u16> {
+        self.slot
+    }
+
     pub(crate) fn main(self) -> impl FnOnce(&mut Vec<u8>) {
         move |out| {
             out.extend_from_slice(self.prefix.as_bytes());
@@ -117,21 +178,21 @@ impl Keys<'_> {
         move |out| self.mark(out, "", "tokens")
     }
 
-    /// No UTF-8 text holds the byte 0xFF, so a marked key is nobody's name. In a Cluster, a key with
-    /// no hash tag of its own gets one in the mark, which counts only if no `{` comes before it.
+    /// In a Cluster, a key with no hash tag of its own gets one in the mark, which counts only if no
+    /// `{` comes before it.
     fn mark(self, out: &mut Vec<u8>, name: &str, word: &str) {
         let start = out.len();
         out.extend_from_slice(self.prefix.as_bytes());
         out.extend_from_slice(name.as_bytes());
         let Some(slot) = self.slot.filter(|_| !has_hash_tag(&out[start..])) else {
-            out.push(0xFF);
+            out.extend_from_slice(MARK.as_bytes());
             out.extend_from_slice(word.as_bytes());
             return;
         };
         let brace = out[start..].iter().position(|&byte| byte == b'{');
         let at = brace.map_or(out.len(), |offset| start + offset);
-        let mark = format!("{{{}}}{word}", SLOT_TAGS[usize::from(slot)]);
-        out.splice(at..at, std::iter::once(0xFF).chain(mark.bytes()));
+        let mark = format!("{MARK}{{{}}}{word}", SLOT_TAGS[usize::from(slot)]);
+        out.splice(at..at, mark.bytes());
     }
 }
 
@@ -170,7 +231,7 @@ mod tests {
                 for side in [Side::Queue, Side::Waiters, Side::Marker] {
                     let side = key(keys.side(side));
                     assert_eq!(redis_keyslot(&side), slot, "{prefix}{name}");
-                    assert!(str::from_utf8(&side).is_err());
+                    assert!(space.check(str::from_utf8(&side).unwrap()).is_err());
                     assert!(seen.insert(side));
                 }
             }

@@ -23,6 +23,8 @@
 //!    to the head of the list and publishes that; a newcomer never passes a live waiter.
 //! 5. Expiries and other libraries' releases send no message, so waiters also keep a timer.
 //! 6. Concurrent calls on locks that nobody waits for travel as one script run.
+//! 7. Each primary has one hash with no ttl. It holds the [recovery](backend::Recovery) record, and
+//!    a ledger with a copy of every lease and marker.
 //!
 //! # Why it is safe
 //!
@@ -30,8 +32,12 @@
 //! idempotent per owner, so a lost reply is answered by asking again. A hand-off names the waiter's
 //! latest request and lasts one ttl from it, so a stale message is never taken for a grant.
 //!
-//! Redis can lose a write that it has acknowledged, in a crash or a failover, and then grant a held
-//! lock again. The new token is still greater: check it at the data, as [`FencedKey`] does.
+//! Redis can lose a write that it has acknowledged. A script that grants therefore compares the
+//! server's replication id with the record's, so after a restart or a promotion nothing is granted
+//! until a pause has passed. A flush takes the record, which starts a pause too. An evicted lock key
+//! is written back from the ledger, and the ledger cannot go without the record. A holder's trust
+//! rests on readings of the record from a server that its replicas, the Sentinels or the other
+//! shards still take for the primary. A slot that changes shards pauses by itself.
 
 mod client;
 mod crowds;
@@ -47,6 +53,7 @@ mod redis_lua;
 mod reply;
 mod scripts;
 mod settings;
+mod shards;
 mod tls;
 mod transport;
 mod url;

@@ -13,13 +13,7 @@ use crate::scripts::MARKER;
 use crate::transport::Call;
 
 pub(crate) async fn read(client: &Client, name: &str) -> Result<Marker> {
-    let keys = client.keyspace.of(name);
-    let mut run = MARKER.with_keys(1);
-    run.with(keys.side(Side::Marker));
-    let reply = client
-        .router
-        .call(keys.slot(), Call::Script(run.finish(), |_| false))
-        .await?;
+    let reply = call(client, name, None).await?;
     let [now, last_run] = reply::items(&reply)? else {
         return Err(reply::malformed());
     };
@@ -35,17 +29,36 @@ pub(crate) async fn raise(
     at: SystemTime,
     keep_until: SystemTime,
 ) -> Result<()> {
-    let since_epoch = |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default();
+    call(client, name, Some((at, keep_until))).await.map(drop)
+}
+
+async fn call(
+    client: &Client,
+    name: &str,
+    raise: Option<(SystemTime, SystemTime)>,
+) -> Result<Value> {
+    client.keyspace.check(name)?;
     let keys = client.keyspace.of(name);
+    let shard = client.shards.of(keys.slot()).await?;
     let mut run = MARKER.with_keys(1);
     run.with(keys.side(Side::Marker))
-        .text(since_epoch(at).as_micros())
-        .millis(since_epoch(keep_until));
-    client
-        .router
-        .call(keys.slot(), Call::Script(run.finish(), |_| true))
-        .await
-        .map(drop)
+        .bytes(shard.state_key())
+        .with(keys.main());
+    let call = match raise {
+        Some((at, keep_until)) => {
+            let since_epoch =
+                |time: SystemTime| time.duration_since(UNIX_EPOCH).unwrap_or_default();
+            run.text(since_epoch(at).as_micros())
+                .millis(since_epoch(keep_until))
+                .with(keys.counter())
+                .text(u8::from(client.shards.saw_format_1()));
+            Call::Script(run.finish(), |_| true)
+        }
+        None => Call::Script(run.finish(), |_| false),
+    };
+    let reply = client.router.call(keys.slot(), call).await;
+    shard.note_use(keys.slot());
+    reply
 }
 
 fn time(micros: &Value) -> Result<Option<SystemTime>> {

@@ -4,6 +4,8 @@ use std::time::Duration;
 use fencelock_core::{Error, ErrorKind, Result};
 use fred::types::config::Config;
 
+use crate::keys::check_unmarked;
+
 const LONGEST_PREFIX: usize = 255;
 const LONGEST_REPLICA_TIMEOUT: Duration = Duration::from_secs(4);
 
@@ -73,6 +75,7 @@ impl RedisOptions {
         if self.prefix.len() > LONGEST_PREFIX {
             return invalid("the prefix is longer than 255 bytes; shorten it");
         }
+        check_unmarked("prefix", &self.prefix)?;
         if !(Duration::from_millis(1)..=LONGEST_REPLICA_TIMEOUT).contains(&self.replica_timeout) {
             return invalid("the replica timeout must be between 1 ms and 4 s");
         }

@@ -2,7 +2,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use fencelock_core::backend::{Backend, BreakScope, Lease, Marker, Page, Request, async_trait};
+use fencelock_core::backend::{
+    Backend, BreakScope, Lease, Marker, Page, Recovery, Request, async_trait,
+};
 use fencelock_core::{Error, ErrorKind, Finding, Holder, Mode, Result, Status};
 
 use crate::client::Client;
@@ -11,7 +13,7 @@ use crate::{FencedKey, RedisOptions, inspect, marker, settings};
 
 /// Locks on Redis or Valkey: one server, a Sentinel group or a Cluster.
 ///
-/// Clones share their connections: one to each primary in use, one more once a lock has been
+/// Clones share their connections: one to each primary, one more once a lock has been
 /// waited for, and two to each Sentinel.
 #[derive(Clone)]
 pub struct RedisLua {
@@ -20,7 +22,8 @@ pub struct RedisLua {
 
 impl RedisLua {
     /// Connects to `redis://`, `redis-sentinel://` or `redis-cluster://`; `rediss` in place of
-    /// `redis` turns TLS on.
+    /// `redis` turns TLS on. The first client of an empty server waits here for 2.5 s, in case that
+    /// server has lost its locks.
     ///
     /// | parameter | meaning |
     /// |---|---|
@@ -42,6 +45,7 @@ impl RedisLua {
     ///
     /// [`InvalidInput`](ErrorKind::InvalidInput) for a bad URL,
     /// [`Unreachable`](ErrorKind::Unreachable), [`Unauthenticated`](ErrorKind::Unauthenticated),
+    /// [`PermissionDenied`](ErrorKind::PermissionDenied) with the rights to grant,
     /// [`ReadOnly`](ErrorKind::ReadOnly) for a replica, [`Unsupported`](ErrorKind::Unsupported)
     /// for a server older than Redis 7, and [`Misconfigured`](ErrorKind::Misconfigured) for a
     /// certificate that is not trusted or a scheme that does not fit the server.
@@ -66,8 +70,7 @@ impl RedisLua {
     /// [`RedisOptions`] or a fred `Config`.
     pub async fn connect_with(options: impl Into<RedisOptions>) -> Result<Self> {
         let redis = Self::connect_lazy_with(options)?;
-        let node = redis.client.router.node(0).await?;
-        node.link().connection().await?;
+        redis.client.shards.start().await?;
         Ok(redis)
     }
 
@@ -97,6 +100,7 @@ impl Backend for RedisLua {
     }
 
     fn lease(&self, request: Request) -> Result<Box<dyn Lease>> {
+        self.client.keyspace.check(request.name())?;
         match request.mode() {
             Mode::Exclusive | Mode::Shared { .. } => {
                 Ok(Box::new(RedisLease::new(self.client.clone(), request)))
@@ -132,8 +136,18 @@ impl Backend for RedisLua {
         settings::check(&self.client).await
     }
 
+    fn recovery(&self, name: &str) -> Option<Recovery> {
+        let slot = self.client.keyspace.of(name).slot();
+        Some(self.client.shards.find(slot)?.recovery)
+    }
+
+    fn recoveries(&self) -> Vec<Recovery> {
+        self.client.shards.recoveries()
+    }
+
     /// A clone that is still in use connects again.
     async fn close(&self) {
+        self.client.shards.forget();
         self.client.inbox.disconnect();
         self.client.router.disconnect();
     }

@@ -1,4 +1,4 @@
-//! Reports the server settings that can break the contract.
+//! Reports the server settings that bear on the contract.
 
 use fencelock_core::{Finding, Result, Verdict};
 
@@ -65,38 +65,33 @@ fn eviction(info: &str) -> Finding {
         (None, _) => return unknown(setting, "INFO"),
         (Some("noeviction"), _) => (Verdict::Fine, "noeviction".to_owned()),
         (Some(policy), Some("0")) => (Verdict::Fine, format!("{policy}, with no maxmemory")),
+        (Some(policy), _) if policy.starts_with("volatile-") => (
+            Verdict::Fine,
+            format!("{policy}; an evicted lock stays held"),
+        ),
         (Some(policy), _) => (
             Verdict::Warning,
-            format!("{policy} can evict a held lock; set maxmemory-policy to noeviction"),
+            format!(
+                "{policy} keeps locks exclusive, but can evict a fence, or pause grants by evicting fencelock's state; choose noeviction or a volatile policy"
+            ),
         ),
     };
     Finding::new(setting, verdict, detail)
 }
 
+/// No setting lets a lock have two holders; they decide what a restart costs.
 fn persistence(info: &str, fsync: &str) -> Finding {
-    let setting = "appendonly";
-    let remedy = "set appendonly to yes and appendfsync to always, or keep a crashed server down for the longest ttl";
-    let (verdict, detail) = match (value(info, "aof_enabled"), value(fsync, "appendfsync")) {
-        (None, _) => return unknown(setting, "INFO"),
-        (Some("0"), _) => (
-            Verdict::Warning,
-            format!("a crash forgets held locks; {remedy}"),
-        ),
-        (_, None) => return unknown("appendfsync", "CONFIG GET"),
-        (_, Some("always")) if value(fsync, "no-appendfsync-on-rewrite") == Some("yes") => (
-            Verdict::Warning,
-            "nothing is flushed during a rewrite; set no-appendfsync-on-rewrite to no".to_owned(),
-        ),
-        (_, Some("always")) => (
-            Verdict::Fine,
-            "every write is flushed before it is answered".to_owned(),
-        ),
-        (_, Some(policy)) => (
-            Verdict::Warning,
-            format!("with appendfsync {policy}, a power cut forgets the latest grants; {remedy}"),
-        ),
+    let is_durable = value(info, "aof_enabled") == Some("1")
+        && value(info, "repl_backlog_active") == Some("0")
+        && value(fsync, "appendfsync") == Some("always")
+        && value(fsync, "no-appendfsync-on-rewrite") == Some("no");
+    let detail = match is_durable {
+        true => "every write is flushed before it is answered, so a restart needs no full pause",
+        false => {
+            "grants pause for up to 32 s after a restart; a server without replicas avoids that with appendonly yes, appendfsync always, no-appendfsync-on-rewrite no, and +config|get for this user"
+        }
     };
-    Finding::new(setting, verdict, detail)
+    Finding::new("appendonly", Verdict::Fine, detail)
 }
 
 fn replicas(info: &str, wanted: u32) -> Finding {
@@ -107,22 +102,12 @@ fn replicas(info: &str, wanted: u32) -> Finding {
         return unknown(setting, "INFO");
     };
     let found = format!("{connected} connected, and a grant waits for {wanted}");
-    let (verdict, detail) = match connected.cmp(&wanted) {
-        std::cmp::Ordering::Equal => (Verdict::Fine, found),
-        std::cmp::Ordering::Less => (
-            Verdict::Warning,
-            format!(
-                "{found}, so no lock is granted; restore the replicas, or lower replicas= in the URL"
-            ),
-        ),
-        std::cmp::Ordering::Greater => (
-            Verdict::Warning,
-            format!(
-                "{found}, so a failover can lose a held lock; put replicas={connected} in the URL, and fence the data"
-            ),
-        ),
-    };
-    Finding::new(setting, verdict, detail)
+    if connected >= wanted {
+        return Finding::new(setting, Verdict::Fine, found);
+    }
+    let remedy = "restore the replicas, or lower replicas= in the URL";
+    let detail = format!("{found}, so no lock is granted; {remedy}");
+    Finding::new(setting, Verdict::Warning, detail)
 }
 
 async fn rights(client: &Client) -> Result<Finding> {

@@ -11,10 +11,10 @@ use fred::types::Value;
 pub(crate) static FENCE: Script = Script::new(include_str!("fence.lua"));
 pub(crate) static MARKER: Script = Script::new(include_str!("marker.lua"));
 pub(crate) static QUEUE: Script = Script::new(include_str!("queue.lua"));
+pub(crate) static READ_RECORD: Script = Script::new(include_str!("read_record.lua"));
 pub(crate) static RENEW_SHARED: Script = Script::new(include_str!("renew_shared.lua"));
+pub(crate) static REPLACE_RECORD: Script = Script::new(include_str!("replace_record.lua"));
 pub(crate) static RIGHTS: Script = Script::new(include_str!("rights.lua"));
-pub(crate) static STATUS: Script = Script::new(include_str!("status.lua"));
-pub(crate) static TAKE: Script = Script::new(include_str!("take.lua"));
 pub(crate) static UNCONTENDED: Script = Script::new(include_str!("uncontended.lua"));
 
 pub(crate) struct Script {
@@ -73,6 +73,14 @@ impl Arguments {
         self.text(
             duration.as_secs() * 1000 + u64::from(duration.subsec_nanos().div_ceil(1_000_000)),
         )
+    }
+
+    /// A Cluster slot, or nothing outside a Cluster.
+    pub(crate) fn slot(&mut self, slot: Option<u16>) -> &mut Self {
+        match slot {
+            Some(slot) => self.text(slot),
+            None => self.bytes(""),
+        }
     }
 
     pub(crate) fn finish(self) -> Run {

@@ -9,8 +9,9 @@ local key = KEYS[1]
 local commands = {
   { 'del', key }, { 'eval', '', '0' }, { 'evalsha', '', '0' }, { 'exists', key }, { 'get', key },
   { 'getrange', key, '0', '0' }, { 'hdel', key, '' }, { 'hget', key, '' }, { 'hset', key, '', '' },
+  { 'hmget', key, '' }, { 'hrandfield', key }, { 'hscan', key, '0' }, { 'info' },
   { 'hvals', key }, { 'lindex', key, '0' }, { 'lpos', key, '' }, { 'lrem', key, '0', '' },
-  { 'mget', key }, { 'pexpire', key, '0' }, { 'pexpireat', key, '0' }, { 'pexpiretime', key },
+  { 'mget', key }, { 'pexpireat', key, '0' }, { 'pexpiretime', key },
   { 'ping' }, { 'publish', 'fencelock:0', '' }, { 'rpush', key, '' }, { 'scan', '0' },
   { 'set', key, '' }, { 'setrange', key, '0', '' }, { 'subscribe', 'fencelock:0' },
   { 'time' }, { 'type', key }, { 'zadd', key, '0', '' }, { 'zcard', key },

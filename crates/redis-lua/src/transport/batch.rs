@@ -112,12 +112,6 @@ impl Sender {
         call: Call,
         asking: bool,
     ) -> Result<Reply> {
-        if let Call::Uncontended(call) = &call
-            && let (Step::Release(token), false) = (call.step, asking)
-            && (connection.delete_if_equal(|| call.entry(token, &self.keyspace))).await
-        {
-            return Ok(Reply::Value(Value::Integer(1)));
-        }
         match call {
             Call::Script(run, _) => evaluate(connection, &run, asking).await,
             Call::Uncontended(call) => match evaluate(
@@ -152,9 +146,6 @@ impl Sender {
                         .map(|value| Ok(Reply::Value(value)))
                         .collect();
                 }
-                Ok(reply @ Reply::Value(Value::Integer(_))) if calls.len() == 1 => {
-                    return vec![Ok(reply)];
-                }
                 Ok(Reply::Value(_)) => reply::malformed(),
                 Ok(Reply::Moved(_) | Reply::Ask(_)) => errors::is_a_cluster(),
                 // The ACL refuses a whole run, before it starts, for one key. That must not fail the
@@ -172,7 +163,7 @@ impl Sender {
     }
 }
 
-async fn evaluate(connection: &Connection, run: &Run, asking: bool) -> Result<Reply> {
+pub(super) async fn evaluate(connection: &Connection, run: &Run, asking: bool) -> Result<Reply> {
     let reply = if asking {
         Box::pin(connection.send_asking("EVAL", run.by_source())).await
     } else {

@@ -11,13 +11,16 @@ use fred::types::config::Server;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
+use super::errors;
 use super::node::{Node, Nodes};
 use crate::reply;
 
 /// How long a node has to give the slot map before the next is asked as well.
 const HEAD_START: Duration = Duration::from_millis(100);
+/// How long the other primaries have to say who serves a slot.
+const TIME_TO_VOUCH: Duration = Duration::from_secs(2);
 
 pub(crate) struct Cluster {
     nodes: Nodes,
@@ -48,27 +51,69 @@ impl Cluster {
     /// A node without a connection may have been replaced, so the map is read again first. Calls
     /// to the other shards never wait for that.
     pub(super) async fn node(&self, slot: u16) -> Result<Arc<Node>> {
-        if let Some(node) = self.owner(slot).filter(|node| is_connected(node)) {
+        if let Some(node) = self.owner(slot).filter(|node| node.is_connected()) {
             return Ok(node);
         }
         self.refresh(None).await?;
-        self.owner(slot).ok_or_else(|| {
-            Error::new(
-                ErrorKind::Unreachable,
-                format!("no node of the Cluster serves slot {slot}; check it with redis-cli --cluster check"),
-            )
-        })
+        self.owner(slot).ok_or_else(|| errors::unserved(slot))
     }
 
     pub(super) async fn primaries(&self) -> Result<Vec<(u16, Arc<Node>)>> {
         self.refresh(None).await?;
+        Ok(self.known_primaries())
+    }
+
+    /// Each with its lowest slot, by the map as it was last read.
+    pub(crate) fn known_primaries(&self) -> Vec<(u16, Arc<Node>)> {
         let mut primaries = Vec::<(u16, Arc<Node>)>::new();
         for (slots, node) in &self.map.lock().ranges {
             if !primaries.iter().any(|(_, seen)| Arc::ptr_eq(seen, node)) {
                 primaries.push((*slots.start(), node.clone()));
             }
         }
-        Ok(primaries)
+        primaries
+    }
+
+    pub(crate) fn slots_of(&self, node: &Node) -> Vec<RangeInclusive<u16>> {
+        let map = self.map.lock();
+        let own = map.ranges.iter().filter(|(_, owner)| owner.is(node));
+        own.map(|(slots, _)| slots.clone()).collect()
+    }
+
+    /// Succeeds once a majority of the primaries, `node` among them, say that it serves `slot`. A
+    /// replica is elected by such a majority, and a primary that is cut off learns of that late.
+    pub(crate) async fn vouch_for(&self, node: &Node, slot: u16) -> Result<()> {
+        let primaries = self.known_primaries();
+        let mut missing = primaries.len() / 2;
+        let others = primaries.into_iter().filter(|(_, other)| !other.is(node));
+        let mut answers: FuturesUnordered<_> = others
+            .map(|(_, other)| async move {
+                let arguments = vec!["SLOTS".into()];
+                let slots = other.link().unwatched_command("CLUSTER", arguments).await;
+                (other, slots)
+            })
+            .collect();
+        let deadline = Instant::now() + TIME_TO_VOUCH;
+        while missing > 0 {
+            let Ok(Some((other, slots))) = timeout_at(deadline, answers.next()).await else {
+                break;
+            };
+            let Ok(slots) = slots else { continue };
+            // The newest map also leads the next reading to a successor.
+            self.adopt(&other, &slots)?;
+            if self.owner(slot).is_some_and(|owner| owner.is(node)) {
+                missing -= 1;
+            } else {
+                break;
+            }
+        }
+        if missing == 0 {
+            return Ok(());
+        }
+        Err(errors::unproven(
+            node,
+            "a replica of it is silent, and no majority of the primaries vouches for it; check the Cluster",
+        ))
     }
 
     /// Follows a `MOVED`, and learns what else has moved from the node that it names.
@@ -98,7 +143,7 @@ impl Cluster {
             .for_each(|node| node.link().disconnect());
     }
 
-    fn owner(&self, slot: u16) -> Option<Arc<Node>> {
+    pub(crate) fn owner(&self, slot: u16) -> Option<Arc<Node>> {
         let map = self.map.lock();
         let (slots, node) = map
             .ranges
@@ -125,7 +170,7 @@ impl Cluster {
     }
 
     /// Callers that arrive during a refresh share its result.
-    async fn refresh(&self, first: Option<Arc<Node>>) -> Result<()> {
+    pub(crate) async fn refresh(&self, first: Option<Arc<Node>>) -> Result<()> {
         let arrived = Instant::now();
         let mut refreshed = self.refreshed.lock().await;
         if let Some((at, result)) = &*refreshed
@@ -148,7 +193,7 @@ impl Cluster {
         };
         // The best come last. Shuffling keeps one node's stale view from being read every time.
         fastrand::shuffle(&mut candidates);
-        candidates.sort_by_cached_key(|node| is_connected(node));
+        candidates.sort_by_cached_key(|node| node.is_connected());
         candidates.extend(first);
 
         let mut asked = FuturesUnordered::new();
@@ -206,8 +251,4 @@ impl Cluster {
         *map = next;
         Ok(())
     }
-}
-
-fn is_connected(node: &Node) -> bool {
-    node.link().open_connection().is_some()
 }

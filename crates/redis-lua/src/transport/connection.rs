@@ -1,7 +1,6 @@
 //! One connection, from its handshake until it breaks. It is never opened again.
 
 use std::pin::pin;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -22,7 +21,6 @@ use crate::reply;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 const OLDEST_VERSION: (u32, u32) = (7, 0);
-const DELEX_SINCE: (u32, u32) = (8, 4);
 
 /// What a server must be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,8 +37,6 @@ pub(crate) struct Connection {
     closed: CancellationToken,
     cause: Arc<OnceLock<FredError>>,
     silence: Mutex<Silence>,
-    /// The server has `DELEX`, and has not refused it.
-    has_delex: AtomicBool,
 }
 
 #[derive(Clone, Copy)]
@@ -101,7 +97,6 @@ impl Connection {
             closed,
             cause,
             silence: Mutex::new(Silence::SinceReply(Instant::now())),
-            has_delex: AtomicBool::new(false),
         }
     }
 
@@ -131,8 +126,6 @@ impl Connection {
         let version = reply::field(hello, "version");
         let mut numbers = version.split('.').map(|number| number.parse().ok());
         let release = numbers.next().flatten().zip(numbers.next().flatten());
-        let has_delex = reply::field(hello, "server") == "redis" && release >= Some(DELEX_SINCE);
-        self.has_delex.store(has_delex, Relaxed);
         if release.is_some_and(|release| release < OLDEST_VERSION) {
             return Err(too_old(
                 server,
@@ -159,25 +152,6 @@ impl Connection {
     ) -> Result<Value, FredError> {
         self.answer(pin!(self.client.custom(command(name), arguments)))
             .await
-    }
-
-    /// Deletes a key that has a value, without a script. `false` says only that it is not known to
-    /// be done: a script then finds the cause.
-    pub(super) async fn delete_if_equal(&self, entry: impl FnOnce() -> [Value; 2]) -> bool {
-        if !self.has_delex.load(Relaxed) {
-            return false;
-        }
-        let [key, value] = entry();
-        let reply = self
-            .send("DELEX", vec![key, Value::from_static(b"IFEQ"), value])
-            .await;
-        if let Err(error) = &reply
-            && (error.details().starts_with("NOPERM")
-                || error.details().contains("unknown command"))
-        {
-            self.has_delex.store(false, Relaxed);
-        }
-        matches!(reply, Ok(Value::Integer(1)))
     }
 
     /// Sends `ASKING` and the command, with nothing between them.

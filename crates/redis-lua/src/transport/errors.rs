@@ -6,6 +6,8 @@ use fencelock_core::{Error, ErrorKind};
 use fred::error::{Error as FredError, ErrorKind as FredErrorKind};
 use fred::types::config::Server;
 
+use super::Node;
+
 pub(super) fn explain(error: &FredError, server: &Server, password: Option<&str>) -> Error {
     let said = error.details();
     let code = said.split(' ').next().unwrap_or_default();
@@ -14,6 +16,15 @@ pub(super) fn explain(error: &FredError, server: &Server, password: Option<&str>
         _ if is_from_a_replica(error) => return is_a_replica(server),
         "CROSSSLOT" => return is_a_cluster(),
         "NEWFORMAT" => return newer_format(said),
+        "NORIGHT" => return lacks_rights(said, server),
+        "NOINFO" => (
+            ErrorKind::Unsupported,
+            "does not let a script call INFO, without which a failover could give a lock two holders; enable that command, or use another server",
+        ),
+        _ if has("non local key") || has("cluster is down") || has("hash slot") => (
+            ErrorKind::Unreachable,
+            "does not serve that slot now; try again once the Cluster has settled",
+        ),
         "WRONGPASS" | "NOAUTH" => (
             ErrorKind::Unauthenticated,
             "refused the credentials; check the user name and the password",
@@ -113,6 +124,35 @@ pub(super) fn is_a_cluster() -> Error {
     )
 }
 
+pub(crate) fn unserved(slot: u16) -> Error {
+    Error::new(
+        ErrorKind::Unreachable,
+        format!(
+            "no node of the Cluster serves slot {slot}; check it with redis-cli --cluster check"
+        ),
+    )
+}
+
+pub(crate) fn unproven(node: &Node, why: &str) -> Error {
+    let server = node.link().server();
+    Error::new(
+        ErrorKind::Unreachable,
+        format!("Redis at {server} may no longer be the primary: {why}"),
+    )
+}
+
+fn lacks_rights(said: &str, server: &Server) -> Error {
+    let rights = said.split(' ').filter(|word| word.starts_with('+'));
+    let rights = rights.collect::<Vec<_>>().join(" ");
+    Error::new(
+        ErrorKind::PermissionDenied,
+        format!(
+            "Redis at {server} denies this user rights without which a restart, a failover or an eviction could give a lock two holders; grant them with ACL SETUSER NAME {}",
+            rights.escape_debug()
+        ),
+    )
+}
+
 fn newer_format(said: &str) -> Error {
     let version = said
         .split(' ')
@@ -123,7 +163,9 @@ fn newer_format(said: &str) -> Error {
     });
     Error::new(
         ErrorKind::Misconfigured,
-        format!("Redis holds data in {found}, and this release knows version 1; upgrade fencelock"),
+        format!(
+            "Redis holds data in {found}, and this release knows versions 1 and 2; upgrade fencelock"
+        ),
     )
 }
 

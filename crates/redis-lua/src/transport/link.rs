@@ -154,7 +154,7 @@ impl Link {
         ))
     }
 
-    pub(super) fn disconnect(&self) {
+    pub(crate) fn disconnect(&self) {
         if let Some(connection) = self.current.lock().take() {
             connection.close();
         }

@@ -21,8 +21,9 @@ use fred::types::config::ServerConfig;
 
 pub(crate) use self::batch::Call;
 use self::batch::Reply;
-use self::cluster::Cluster;
+pub(crate) use self::cluster::Cluster;
 use self::connection::Role;
+pub(crate) use self::errors::{unproven, unserved};
 pub(crate) use self::node::Node;
 use self::node::Nodes;
 use self::sentinel::Sentinels;
@@ -71,6 +72,13 @@ impl Router {
             }
             _ => Self::Single(nodes(Role::Primary).at(first)),
         })
+    }
+
+    pub(crate) fn cluster(&self) -> Option<&Cluster> {
+        match self {
+            Self::Cluster(cluster) => Some(cluster),
+            _ => None,
+        }
     }
 
     /// The primary that serves `slot`, as far as is known.

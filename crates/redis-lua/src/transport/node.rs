@@ -7,14 +7,16 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use fencelock_core::Result;
 use fencelock_core::support::Batcher;
+use fred::types::Value;
 use fred::types::config::{Config, Server, TlsHostMapping};
 
-use super::batch::{Call, Reply, Sender};
+use super::batch::{Call, Reply, Sender, evaluate};
 use super::connection::Role;
 use super::link::Link;
-use crate::RedisOptions;
 use crate::keys::Keyspace;
 use crate::options::ReplicaAcks;
+use crate::scripts::Run;
+use crate::{RedisOptions, reply};
 
 /// With more than one batch in flight, the client prepares one while the server runs another.
 const LANES: usize = 2;
@@ -29,6 +31,25 @@ pub(crate) struct Node {
 impl Node {
     pub(crate) fn link(&self) -> &Link {
         &self.batcher.runner().link
+    }
+
+    /// Whether the two have the same address.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other) || self.link().server() == other.link().server()
+    }
+
+    pub(crate) fn is_connected(&self) -> bool {
+        self.link().open_connection().is_some()
+    }
+
+    /// Runs a script that declares no key on this very node, and waits for no replica.
+    pub(crate) async fn run(&self, run: Run) -> Result<Value> {
+        let link = self.link();
+        let reply = async { evaluate(&*link.connection().await?, &run, false).await };
+        match link.watched(link.timed(reply)).await? {
+            Reply::Value(value) => Ok(value),
+            Reply::Moved(_) | Reply::Ask(_) => Err(reply::malformed()),
+        }
     }
 
     /// `asking` says that another node sent the call here with `ASK`.

@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::connection::Role;
+use super::errors;
 use super::link::Link;
 use super::node::{Node, Nodes};
 use crate::reply;
@@ -25,6 +26,8 @@ const SECOND_OPINION: Duration = Duration::from_millis(250);
 /// How long a silent Sentinel's last answer counts against the others'. Epochs start again when
 /// Sentinels are rebuilt, so one that is gone must not outrank them for ever.
 const REPORT_LIFE: Duration = Duration::from_secs(30);
+/// How long a Sentinel's answer vouches for the primary that it names, and how long one is awaited.
+const VOUCHES_FOR: Duration = Duration::from_millis(1500);
 
 pub(crate) struct Sentinels {
     nodes: Nodes,
@@ -52,6 +55,17 @@ struct Report {
     primary: Server,
     since: Instant,
     last_heard: Instant,
+    group: Group,
+}
+
+/// What a Sentinel knew of the others when it was asked.
+#[derive(Clone, Copy)]
+struct Group {
+    asked: Instant,
+    replicas: i64,
+    sentinels: usize,
+    /// Itself and, if the URL leaves Sentinels out, those that it has just heard from.
+    speaks_for: usize,
 }
 
 impl Sentinels {
@@ -90,6 +104,26 @@ impl Sentinels {
         })
     }
 
+    /// Succeeds if `node`, with that many acknowledging replicas, was the primary at `began`.
+    pub(crate) async fn vouch_for(
+        &self,
+        node: &Node,
+        acknowledging: i64,
+        began: Instant,
+    ) -> Result<()> {
+        let mut view = self.view();
+        let vouches = |view: &View| view.vouches_for(node.link().server(), acknowledging, began);
+        let is_replaced = |view: &View| !view.primary.as_ref().is_some_and(|it| it.is(node));
+        let verdict = view.wait_for(|view| is_replaced(view) || vouches(view));
+        match tokio::time::timeout(VOUCHES_FOR, verdict).await {
+            Ok(Ok(view)) if !is_replaced(&view) => Ok(()),
+            _ => Err(errors::unproven(
+                node,
+                "a replica of it is silent, and no majority of the Sentinels vouches for it; check that they are up and named in the URL",
+            )),
+        }
+    }
+
     pub(super) fn disconnect(&self) {
         if let Some(watching) = self.watching.lock().take()
             && let Some(primary) = &watching.view.borrow().primary
@@ -115,6 +149,7 @@ impl Sentinels {
         let tasks = self.hosts.iter().enumerate().map(|(index, host)| {
             let watcher = Watcher {
                 index,
+                listed: self.hosts.len(),
                 link: Link::new(self.login.clone(), host.clone(), Role::Sentinel),
                 service: self.service.clone(),
                 nodes: self.nodes.clone(),
@@ -137,12 +172,28 @@ impl View {
             .all(|(report, error)| report.is_some() || error.is_some())
     }
 
+    fn vouches_for(&self, primary: &Server, acknowledging: i64, at: Instant) -> bool {
+        let reports = self.reports.iter().flatten();
+        let groups = reports
+            .filter(|it| it.primary == *primary)
+            .map(|it| it.group);
+        let Some(latest) = groups.clone().max_by_key(|group| group.asked) else {
+            return false;
+        };
+        let sentinels = groups.clone().map(|group| group.sentinels).max();
+        let fresh = groups.filter(|group| group.asked + VOUCHES_FOR > at);
+        let voices = fresh.clone().map(|group| group.speaks_for).max();
+        acknowledging >= latest.replicas
+            || 2 * fresh.count().max(voices.unwrap_or(0)) > sentinels.unwrap_or(1)
+    }
+
     /// Notes a Sentinel's answer, and returns the primary that the newest configuration names.
     fn record(
         &mut self,
         index: usize,
         epoch: u64,
         primary: Server,
+        group: Group,
         now: Instant,
     ) -> Option<Server> {
         let report = &mut self.reports[index];
@@ -152,6 +203,7 @@ impl View {
             primary,
             since: same.map_or(now, |same| same.since),
             last_heard: now,
+            group,
         });
         (self.reports.iter().flatten())
             .filter(|report| now - report.last_heard < REPORT_LIFE)
@@ -175,6 +227,8 @@ impl View {
 /// Watches one Sentinel.
 struct Watcher {
     index: usize,
+    /// How many Sentinels the URL names.
+    listed: usize,
     link: Link,
     service: Arc<str>,
     nodes: Nodes,
@@ -220,8 +274,9 @@ impl Watcher {
     async fn report(&self) {
         let answer = self.ask().await;
         self.view.send_modify(|view| match answer {
-            Ok((epoch, primary)) => {
-                if let Some(newest) = view.record(self.index, epoch, primary, Instant::now()) {
+            Ok((epoch, primary, group)) => {
+                if let Some(newest) = view.record(self.index, epoch, primary, group, Instant::now())
+                {
                     view.follow(&newest, &self.nodes);
                 }
             }
@@ -230,7 +285,8 @@ impl Watcher {
     }
 
     /// The epoch is read first, so the address is never older than it.
-    async fn ask(&self) -> Result<(u64, Server)> {
+    async fn ask(&self) -> Result<(u64, Server, Group)> {
+        let asked = Instant::now();
         let ask = |question: &'static str| {
             self.link
                 .command("SENTINEL", vec![question.into(), (&*self.service).into()])
@@ -250,12 +306,31 @@ impl Watcher {
         let epoch = reply::field(&state, "config-epoch")
             .parse()
             .map_err(|_| reply::malformed())?;
+        let count = |name| {
+            reply::field(&state, name)
+                .parse::<u16>()
+                .map_err(|_| reply::malformed())
+        };
+        let mut group = Group {
+            asked,
+            replicas: count("num-slaves")?.into(),
+            sentinels: usize::from(count("num-other-sentinels")?) + 1,
+            speaks_for: 1,
+        };
+        // Sentinels tell each other of a failover at once, so one in touch with others knows of it.
+        if self.listed < group.sentinels
+            && let Ok(others) = ask("SENTINELS").await
+        {
+            let silence = |other| reply::field(other, "last-ok-ping-reply").parse::<u128>();
+            let others = reply::items(&others)?.iter().flat_map(silence);
+            group.speaks_for += others.filter(|ms| *ms < VOUCHES_FOR.as_millis()).count();
+        }
         let address = ask("GET-MASTER-ADDR-BY-NAME").await?;
         let [host, port] = reply::items(&address)? else {
             return Err(reply::malformed());
         };
         let port = reply::text(port).parse().map_err(|_| reply::malformed())?;
-        Ok((epoch, self.nodes.announced(reply::text(host), port)))
+        Ok((epoch, self.nodes.announced(reply::text(host), port), group))
     }
 }
 
@@ -272,8 +347,14 @@ mod tests {
             primary: None,
             started: now,
         };
+        let group = Group {
+            asked: now,
+            replicas: 1,
+            sentinels: 2,
+            speaks_for: 1,
+        };
         let mut port_after = |index, epoch, port, at| {
-            let primary = view.record(index, epoch, Server::new("h", port), at);
+            let primary = view.record(index, epoch, Server::new("h", port), group, at);
             primary.unwrap().port
         };
         assert_eq!(port_after(0, 5, 1, now), 1);

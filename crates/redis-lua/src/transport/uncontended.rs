@@ -5,40 +5,42 @@ use std::time::Duration;
 
 use fencelock_core::Token;
 use fencelock_core::backend::{Owner, Request};
-use fencelock_core::support::TOKEN_LEAD;
-use fred::types::Value;
+use fred::bytes::Bytes;
 
 use crate::keys::{Keyspace, Side};
-use crate::scripts::{Arguments, Run, TAKE, UNCONTENDED};
+use crate::scripts::{Arguments, Run, UNCONTENDED};
 
 #[derive(Clone)]
 pub(crate) struct Uncontended {
     pub(crate) request: Request,
+    pub(crate) state_key: Bytes,
     pub(crate) step: Step,
 }
 
+/// A bare number is that of the epoch under which the step is taken.
 #[derive(Clone, Copy)]
 pub(crate) enum Step {
-    Take,
+    Take(u64),
     /// Takes the lock over from this grant.
-    TakeFrom(Owner, Token),
+    TakeFrom(Owner, Token, u64),
     Release(Token),
-    Renew(Token, Duration),
+    Renew(Token, u64, Duration),
 }
 
 impl Uncontended {
+    /// The calls are of one shard and, in a Cluster, of one slot.
     pub(super) fn run(calls: &[Self], keyspace: &Keyspace) -> Run {
-        let takes = || calls.iter().filter(|call| matches!(call.step, Step::Take));
+        let takes = || {
+            calls
+                .iter()
+                .filter(|call| matches!(call.step, Step::Take(_)))
+        };
         let granting = calls
             .iter()
-            .find(|call| matches!(call.step, Step::Take | Step::TakeFrom(..)));
+            .find(|call| matches!(call.step, Step::Take(_) | Step::TakeFrom(..)));
 
-        let script = match (calls.len(), granting) {
-            (1, Some(_)) => &TAKE,
-            _ => &UNCONTENDED,
-        };
         let mut run =
-            script.with_keys(calls.len() + usize::from(granting.is_some()) + takes().count());
+            UNCONTENDED.with_keys(calls.len() + usize::from(granting.is_some()) + takes().count());
         for call in calls {
             run.with(keyspace.of(call.request.name()).main());
         }
@@ -48,6 +50,10 @@ impl Uncontended {
         for call in takes() {
             run.with(keyspace.of(call.request.name()).side(Side::Queue));
         }
+        if let Some(first) = calls.first() {
+            let slot = keyspace.of(first.request.name()).cluster_slot();
+            run.bytes(&first.state_key).slot(slot);
+        }
         run.with(|out| out.extend(calls.iter().map(Self::letter)));
         for call in calls {
             call.add_arguments(&mut run);
@@ -55,20 +61,10 @@ impl Uncontended {
         run.finish()
     }
 
-    /// The lock's key, and its value if nobody waits and `token` came from the clock.
-    pub(super) fn entry(&self, token: Token, keyspace: &Keyspace) -> [Value; 2] {
-        let (owner, label) = (self.request.owner(), self.request.label());
-        let granted_at = token.get().saturating_sub(TOKEN_LEAD.as_micros() as u64) / 1000;
-        let (mut key, mut value) = (Vec::new(), Vec::with_capacity(96 + label.len()));
-        keyspace.of(self.request.name()).main()(&mut key);
-        let _ = write!(value, "fencelock:1:x:{owner}:{token}:{granted_at}:{label}");
-        [key, value].map(|bytes| Value::Bytes(bytes.into()))
-    }
-
     fn letter(&self) -> u8 {
         match self.step {
-            Step::Take if self.request.waits() => b't',
-            Step::Take => b'y',
+            Step::Take(_) if self.request.waits() => b't',
+            Step::Take(_) => b'y',
             Step::TakeFrom(..) => b'h',
             Step::Release(_) => b'r',
             Step::Renew(..) => b'n',
@@ -82,16 +78,21 @@ impl Uncontended {
                 let _ = write!(out, "{owner}:{token}:");
             }
         };
-        let take = |run: &mut Arguments| {
-            run.text(request.owner())
+        let take = |run: &mut Arguments, epoch: u64| {
+            run.text(epoch)
+                .text(request.owner())
                 .millis(request.ttl())
                 .bytes(request.label());
         };
         match self.step {
-            Step::Take => take(run),
-            Step::TakeFrom(owner, token) => take(run.with(grant(owner, token))),
+            Step::Take(epoch) => take(run, epoch),
+            Step::TakeFrom(owner, token, epoch) => take(run.with(grant(owner, token)), epoch),
             Step::Release(token) => _ = run.with(grant(request.owner(), token)),
-            Step::Renew(token, ttl) => _ = run.with(grant(request.owner(), token)).millis(ttl),
+            Step::Renew(token, epoch, ttl) => {
+                run.with(grant(request.owner(), token))
+                    .text(epoch)
+                    .millis(ttl);
+            }
         }
     }
 }
