@@ -124,9 +124,7 @@ impl Schema {
     /// One client at a time. After an error the connection is closed, which ends its turn.
     async fn upgrade(&self, connection: &mut MySqlConnection) -> Result<Shapes> {
         const TURN: &str = "CONCAT('fencelock:upgrade:', CRC32(DATABASE()))";
-        // Clients of format 1 stall behind a waiting `ALTER`, so it does not wait for long.
-        let begin = format!("SET SESSION lock_wait_timeout = 2; SELECT GET_LOCK({TURN}, 10)");
-        let turn = run(connection, begin).await?;
+        let turn = run(connection, format!("SELECT GET_LOCK({TURN}, 10)")).await?;
         if turn.last()?.row()?.get::<Option<u8>>(0)? != Some(1) {
             return Err(still_in_use());
         }
@@ -143,8 +141,7 @@ impl Schema {
                 Err(error) => return Err(error),
             }
         }
-        let end = format!("SET SESSION lock_wait_timeout = 10; DO RELEASE_LOCK({TURN})");
-        run(connection, end).await?;
+        run(connection, format!("DO RELEASE_LOCK({TURN})")).await?;
         self.describe(connection).await
     }
 
