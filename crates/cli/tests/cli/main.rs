@@ -6,6 +6,7 @@ mod descendants;
 mod dying;
 mod once_per;
 mod operating;
+mod recovering;
 mod rig;
 mod terminal;
 mod upgrade;
@@ -40,6 +41,7 @@ fn main() -> ExitCode {
         command::trials(),
         operating::trials(),
         waiting::trials(),
+        recovering::trials(),
         dying::trials(),
         descendants::trials(),
         terminal::trials(),
