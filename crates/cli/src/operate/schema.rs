@@ -10,11 +10,8 @@ use crate::output::{print, say};
 /// Asks no server.
 pub(crate) fn schema(url: Option<&str>) -> Outcome {
     let script = match url {
-        None => format!(
-            "-- For mysql:// and mysql+unique://\n{}\n\n-- For mysql+pessimistic://\n{}",
-            MySqlUnique::schema("mysql+unique://localhost/any")?.trim_end(),
-            MySqlPessimistic::schema("mysql+pessimistic://localhost/any")?,
-        ),
+        // Its tables are those of mysql-unique, and one more.
+        None => MySqlPessimistic::schema("mysql+pessimistic://localhost/any")?,
         Some(url) => match parse_url(url)?.0.as_str() {
             "mysql" | "mysql+unique" => MySqlUnique::schema(url)?,
             "mysql+pessimistic" => MySqlPessimistic::schema(url)?,

@@ -7,7 +7,6 @@ mod take;
 
 use std::time::Duration;
 
-use fencelock::mysql_pessimistic::MySqlPessimistic;
 use fencelock::{ErrorKind, Locks};
 use signal_hook::consts::SIGINT;
 
@@ -104,8 +103,7 @@ async fn hold(
         let (name, token) = (held.name(), held.token());
         say(&format!("lock {name:?}: granted with token {token}"));
     }
-    let dies_with_holder = locks.backend::<MySqlPessimistic>().is_some();
-    let finished = supervise::supervise(&held, dies_with_holder, watchdog, &mut signals);
+    let finished = supervise::supervise(&held, watchdog, &mut signals);
     let (result, interrupted_alone) = match finished.await {
         Ok(Finished {
             ending,

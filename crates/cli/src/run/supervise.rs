@@ -29,7 +29,6 @@ pub(super) struct Finished {
 /// Starts the command, and returns once it is gone with all that ends with it.
 pub(super) async fn supervise(
     held: &Held,
-    dies_with_holder: bool,
     mut watchdog: Watchdog,
     signals: &mut Signals,
 ) -> Result<Finished, Failure> {
@@ -39,7 +38,6 @@ pub(super) async fn supervise(
         Lease {
             deadline: now + held.time_left(),
             ttl: held.ttl(),
-            dies_with_holder,
         }
     };
     let mut job = JobControl::begin(watchdog.group(), signals)

@@ -42,8 +42,6 @@ pub(crate) struct Lease {
     /// absolute, so a late message cannot stretch it.
     pub(crate) deadline: Duration,
     pub(crate) ttl: Duration,
-    /// Whether the server frees the lock as soon as the holder's connection closes.
-    pub(crate) dies_with_holder: bool,
 }
 
 /// How a process ended.

@@ -60,10 +60,7 @@ impl Timetable {
 
     pub(super) fn holder_died(&mut self, now: Duration) {
         self.abandoned = true;
-        match self.lease {
-            Some(lease) if !lease.dies_with_holder => self.term_by(now),
-            _ => self.lock_lost(now),
-        }
+        self.term_by(now);
     }
 
     pub(super) fn command_ended(&mut self, now: Duration) {
@@ -108,7 +105,6 @@ mod tests {
         Lease {
             deadline: at(deadline),
             ttl: at(24_000),
-            dies_with_holder: false,
         }
     }
 
@@ -126,11 +122,7 @@ mod tests {
     fn term_leaves_five_sixths_of_the_time_to_the_deadline_and_kill_precedes_it() {
         for ttl in [100, 1_000, 30_000, 60_000, 600_000, 604_800_000].map(at) {
             let deadline = ttl.min(HORIZON);
-            let lease = Lease {
-                deadline,
-                ttl,
-                dies_with_holder: false,
-            };
+            let lease = Lease { deadline, ttl };
             assert!(deadline - deadline / 6 <= lease.term_at(), "{ttl:?}");
             assert!(lease.term_at() < lease.kill_at(), "{ttl:?}");
             assert!(lease.kill_at() < deadline, "{ttl:?}");
@@ -176,15 +168,12 @@ mod tests {
     }
 
     #[test]
-    fn a_dead_holder_leaves_a_grace_only_if_its_lease_lives_on() {
+    fn a_dead_holder_leaves_a_grace_only_if_it_had_a_lease() {
         let mut timetable = holding(lease(24_000));
         timetable.holder_died(at(1_000));
         assert_eq!(times(&timetable), [1_000, 4_000]);
 
-        let mut timetable = holding(Lease {
-            dies_with_holder: true,
-            ..lease(24_000)
-        });
+        let mut timetable = Timetable::default();
         timetable.holder_died(at(1_000));
         assert_eq!(timetable.kill_at(), Some(at(1_000)));
     }

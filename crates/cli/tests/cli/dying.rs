@@ -1,11 +1,11 @@
 //! The command never outlives the lock.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fencelock_conformance::proxy::Direction;
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::rig::{ALL, Backend, Exits, Process, REDIS, Rig, is_alive, ps, send, trials, until};
+use crate::rig::{ALL, Exits, Process, REDIS, Rig, is_alive, ps, send, trials, until};
 
 trials! {
     REDIS => [after_a_loss_we_exit_without_waiting_for_the_server],
@@ -16,11 +16,8 @@ trials! {
         a_break_that_only_the_release_notices_gives_76,
         a_healthy_holder_outlasts_two_ttls,
         a_release_that_fails_keeps_the_commands_status,
-    ],
-    [Backend::RedisLua, Backend::MysqlUnique, Backend::Zookeeper] => [
         a_killed_holder_loses_its_group_before_the_next_starts,
     ],
-    [Backend::MysqlPessimistic] => [a_killed_holder_of_a_row_lock_leaves_no_grace],
     REDIS => [
         killing_the_holders_whole_group_spares_the_watchdog,
         the_watchdog_survives_every_signal_but_kill,
@@ -73,12 +70,10 @@ impl Job {
         !is_alive(self.leader) && !is_alive(self.grandchild)
     }
 
-    /// How long the group and its watchdog take to go.
-    fn await_gone(&self) -> Duration {
-        let began = Instant::now();
+    /// Waits for the group and its watchdog to go.
+    fn await_gone(&self) {
         let all_gone = || self.is_gone() && !is_alive(self.watchdog);
         until("the group to go", || all_gone().then_some(()));
-        began.elapsed()
     }
 }
 
@@ -113,14 +108,6 @@ fn a_killed_holder_loses_its_group_before_the_next_starts(rig: &Rig) {
     next.exits(0);
     assert!(rig.path("termed").exists());
     job.await_gone();
-}
-
-fn a_killed_holder_of_a_row_lock_leaves_no_grace(rig: &Rig) {
-    let job = Job::start(rig, "--ttl 100s");
-    send(Signal::KILL, job.holder.pid());
-    assert!(job.await_gone() < Duration::from_secs(10));
-    assert!(!rig.path("termed").exists());
-    rig.run("-w 20", "true").exits(0);
 }
 
 fn a_stopped_holder_loses_its_group_before_the_next_starts(rig: &Rig) {

@@ -53,11 +53,8 @@ fn status_shows_the_holder_and_its_waiters(rig: &Rig) {
     );
     match holder["time_left_ms"].as_u64() {
         Some(left) => assert!((20_000..=50_000).contains(&left), "{status}"),
-        // A session's or a connection's timeout cannot be read by others.
-        None => assert!(
-            matches!(rig.backend, Backend::Zookeeper | Backend::MysqlPessimistic),
-            "{status}"
-        ),
+        // A session's timeout cannot be read by others.
+        None => assert_eq!(rig.backend, Backend::Zookeeper, "{status}"),
     }
     match status["waiters"].as_u64() {
         Some(waiters) => assert_eq!(waiters, 1),
