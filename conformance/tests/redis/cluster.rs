@@ -18,6 +18,8 @@ cases! {
     ],
     Forgetting: [
         a_shard_grants_without_its_replica_while_a_majority_of_primaries_vouches_for_it,
+        a_newcomer_does_not_take_one_empty_shard_for_a_first_start,
+        a_holder_follows_the_one_slot_of_a_tagged_prefix,
         a_lazy_client_pays_for_the_first_start_of_all_shards_at_once,
     ],
     Fencing: [format_1_on_one_shard_is_refused_at_the_fences_of_all],
@@ -106,6 +108,34 @@ async fn a_shard_grants_without_its_replica_while_a_majority_of_primaries_vouche
     ensure!(send(primary, "SET {x}data 1").await? == "OK");
     let refusal = a.mutex("x").try_lock().await;
     fails_with(ErrorKind::Unreachable, "majority of the primaries", refusal)
+}
+
+async fn a_newcomer_does_not_take_one_empty_shard_for_a_first_start(_: Context) -> Result<()> {
+    let (cluster, url) = start("x").await?;
+    connect(&url).await?.close().await;
+    tokio::time::sleep(3 * SHORT).await;
+    send(cluster.primary("x").await?, "FLUSHALL").await?;
+    let locks = connect(&url).await?;
+    fails_with(ErrorKind::Recovering, "", locks.mutex("x").try_lock().await)?;
+    // That name is in another shard.
+    Ok(take(&locks, "b").await?.release().await?)
+}
+
+/// The state key is in that slot too, and moves with it.
+async fn a_holder_follows_the_one_slot_of_a_tagged_prefix(_: Context) -> Result<()> {
+    let (cluster, url) = start("app").await?;
+    let (a, b) = connect_two(&format!("{url}?prefix={{app}}:")).await?;
+    let guard = take(&a, "x").await?;
+    let waiter = queue(&b, "x").await?;
+    cluster.move_slot("app").await?;
+    let is_paused = async || {
+        let tried = b.mutex("free").try_lock().await;
+        ensure!(tried.is_err(), "{tried:?}");
+        Ok(tried.is_err_and(|error| error.kind() == ErrorKind::Recovering))
+    };
+    eventually(PATIENCE, "the slot pauses", is_paused).await?;
+    renew(&guard).await?;
+    Ok(waiter.succeeds(guard).await?.release().await?)
 }
 
 async fn a_lazy_client_pays_for_the_first_start_of_all_shards_at_once(cx: Context) -> Result<()> {

@@ -11,6 +11,7 @@ use fencelock_redis_lua::{Error, ErrorKind, RedisLua, Result};
 
 use crate::mutants::flaw::{Flaw, Real, flawed};
 use crate::servers;
+use crate::steps::STATE;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Mistake {
@@ -71,7 +72,13 @@ impl Raw {
         let steps = tokio::spawn(async move {
             let value = raw.send("GET", request.name(), &[]).await?.as_string();
             let owned = value.is_some_and(|value| value.contains(&request.owner().to_string()));
-            Ok(owned && raw.send(command, request.name(), &arguments).await? == Value::Integer(1))
+            if !owned {
+                return Ok(false);
+            }
+            // The ledger would otherwise undo the second step, as it does an eviction.
+            raw.send("HDEL", STATE, &[format!("={}", request.name())])
+                .await?;
+            Ok(raw.send(command, request.name(), &arguments).await? == Value::Integer(1))
         });
         steps.await.expect("nothing in it panics")
     }
