@@ -158,7 +158,7 @@ impl Store {
         let is_older = async |other: Arc<Node>| {
             let home = Slots::from(cluster.slots_of(&other)).home()?;
             let arguments = vec![self.keyspace.state_key(home).into(), "record".into()];
-            let stored = timeout(GLANCE, other.link().command("HGET", arguments)).await;
+            let stored = timeout(GLANCE, other.link().unwatched_command("HGET", arguments)).await;
             let record: Record = reply::text(&stored.ok()?.ok()?).parse().ok()?;
             let began = UNIX_EPOCH.checked_add(Duration::from_micros(record.epoch()))?;
             let age = now.duration_since(began).unwrap_or_default();

@@ -112,7 +112,7 @@ impl Link {
     }
 
     /// For a caller that may lose interest, which says nothing about the connection.
-    pub(super) async fn unwatched_command(
+    pub(crate) async fn unwatched_command(
         &self,
         name: &'static str,
         arguments: Vec<Value>,
