@@ -39,7 +39,6 @@ pub struct Target {
 #[derive(Clone)]
 pub(crate) struct Traits {
     pub(crate) slack: Duration,
-    pub(crate) reset_takes_the_lock: bool,
     pub(crate) paused_clock: bool,
     pub(crate) distinct_names: usize,
     pub(crate) storage: Option<Storage>,
@@ -80,7 +79,6 @@ impl Target {
             connect: erase(connect),
             traits: Traits {
                 slack: Duration::ZERO,
-                reset_takes_the_lock: false,
                 paused_clock: false,
                 distinct_names: 2_000,
                 storage: None,
@@ -96,13 +94,6 @@ impl Target {
     /// How long after its ttl a silent holder may keep the lock. The default is none.
     pub fn slack(mut self, slack: Duration) -> Self {
         self.traits.slack = slack;
-        self
-    }
-
-    /// Declares that the server frees a lock when its connection is reset, which breaks rules 1, 5
-    /// and 6. The holder must then be told by its deadline, and tokens must still rise.
-    pub fn reset_takes_the_lock(mut self) -> Self {
-        self.traits.reset_takes_the_lock = true;
         self
     }
 

@@ -8,15 +8,15 @@ use tokio::time::sleep;
 use super::steps::is_untouched;
 use crate::Context;
 use crate::proxy::{Direction, Link};
-use crate::wait::{LONG, MARGIN, SHORT, eventually, within};
+use crate::wait::{LONG, SHORT, eventually};
 
 cases!(Renewal; Calm: [
     a_healthy_holder_keeps_the_lock_for_many_ttls,
     one_failed_renewal_is_not_a_loss,
     a_slow_link_does_not_cost_the_lock,
     locks_with_different_ttls_are_all_renewed,
-    a_reset_connection_costs_no_more_than_the_backend_declares,
-    a_lost_renewal_reply_costs_no_more_than_the_backend_declares,
+    a_reset_connection_costs_no_lock,
+    a_lost_renewal_reply_costs_no_lock,
 ]);
 
 pub(super) async fn stays_held(guard: &Guard, time: Duration) -> Result<()> {
@@ -65,24 +65,16 @@ async fn locks_with_different_ttls_are_all_renewed(cx: Context) -> Result<()> {
     Ok(())
 }
 
-/// The holder keeps the lock through `reset`, unless the backend declares that it cannot. Then the
-/// holder is told by its deadline, and the next token is greater.
+/// The holder keeps the lock through `reset`.
 async fn survives(cx: &Context, reset: impl AsyncFnOnce(&Link) -> Result<()>) -> Result<()> {
     let ([a, b], name) = (cx.clients().await?, cx.name("x"));
     let guard = a.take_for(&name, 2 * SHORT).await?;
     reset(a.link()).await?;
-    if !cx.traits.reset_takes_the_lock {
-        stays_held(&guard, guard.ttl()).await?;
-        return is_untouched(guard, &b).await;
-    }
-    a.link().reset();
-    let told = within(guard.ttl() + MARGIN, "the holder is told", guard.lost());
-    let (_, next) = tokio::try_join!(told, b.take_within(&name, cx.expiry(guard.ttl())))?;
-    ensure!(next.token() > guard.token(), "the next token is no greater");
-    Ok(())
+    stays_held(&guard, guard.ttl()).await?;
+    is_untouched(guard, &b).await
 }
 
-async fn a_reset_connection_costs_no_more_than_the_backend_declares(cx: Context) -> Result<()> {
+async fn a_reset_connection_costs_no_lock(cx: Context) -> Result<()> {
     let reset = async |link: &Link| {
         link.reset();
         Ok(())
@@ -90,7 +82,7 @@ async fn a_reset_connection_costs_no_more_than_the_backend_declares(cx: Context)
     survives(&cx, reset).await
 }
 
-async fn a_lost_renewal_reply_costs_no_more_than_the_backend_declares(cx: Context) -> Result<()> {
+async fn a_lost_renewal_reply_costs_no_lock(cx: Context) -> Result<()> {
     let lose_a_reply = async |link: &Link| {
         link.drop_reply(0);
         let is_lost = async || Ok(link.traffic().dropped_replies > 0);

@@ -81,8 +81,6 @@ impl Hold {
 pub(super) struct Model {
     calls: Vec<Call>,
     holds: Vec<Hold>,
-    /// Per client, until when a reset may have taken its locks, on a backend that declares that.
-    resets: [Tick; 4],
     now: Tick,
     pub(super) events: Vec<Event>,
 }
@@ -133,26 +131,10 @@ impl Model {
         self.calls[id].released = Some(self.tick());
     }
 
-    /// A reset of `who` takes its locks now, or, if it `is_pending`, at any time until it heals.
-    pub(super) fn reset(&mut self, who: Who, is_pending: bool) {
-        let until = if is_pending { Tick::MAX } else { self.tick() };
-        self.resets[who as usize] = until.max(self.resets[who as usize]);
-    }
-
-    pub(super) fn healed(&mut self, who: Who) {
-        self.resets[who as usize] = self.tick().min(self.resets[who as usize]);
-    }
-
-    /// Whether the server may have taken this call's lock without its knowing.
-    pub(super) fn is_exposed(&self, id: Id) -> bool {
-        let call = &self.calls[id];
-        self.resets[call.who as usize] > call.began
-    }
-
     /// The holds that the server must have now.
     fn certain(&self) -> impl Iterator<Item = (&Hold, &Call)> {
         let holds = self.holds.iter();
-        let holds = holds.filter(|hold| hold.is_believed() && !self.is_exposed(hold.call));
+        let holds = holds.filter(|hold| hold.is_believed());
         holds.map(|hold| (hold, &self.calls[hold.call]))
     }
 
@@ -199,7 +181,7 @@ impl Model {
         ensure!((0..NAMES).all(is_right), "#{id} has the tokens {tokens:?}");
         // The others are read first: a loss is final, so if this one is held, it was held then.
         let company = self.company(&new);
-        let is_certain = new.is_believed() && !self.is_exposed(id);
+        let is_certain = new.is_believed();
         if is_certain {
             let is_sharing = company?;
             self.events.extend(is_sharing.then_some(Event::Sharing));

@@ -104,12 +104,11 @@ impl Periods {
         Ok(())
     }
 
-    /// Checks that no run followed one that spent its period, unless one of them `is_exposed`.
-    pub(super) fn ran_once(&self, is_exposed: impl Fn(Id) -> bool) -> Result<()> {
-        let runs: Vec<_> = self.runs.iter().filter(|id| !is_exposed(**id)).collect();
-        for (index, id) in runs.iter().enumerate() {
+    /// Checks that no run followed one that spent its period.
+    pub(super) fn ran_once(&self) -> Result<()> {
+        for (index, id) in self.runs.iter().enumerate() {
             let run = &self.calls[id];
-            for earlier in &runs[..index] {
+            for earlier in &self.runs[..index] {
                 let spender = &self.calls[earlier];
                 let repeats = spender.name == run.name
                     && spender.spent == Spent::Yes

@@ -269,16 +269,10 @@ impl Player<'_> {
             Fault::DropReply(skip) => link.drop_reply(skip),
             Fault::Strand => link.strand(),
         }
-        if self.cx.traits.reset_takes_the_lock
-            && matches!(fault, Fault::Reset | Fault::DropReply(_))
-        {
-            self.scene.model().reset(who, fault != Fault::Reset);
-        }
     }
 
     fn heal(&self, who: Who) {
         self.scene.client(who).link().heal();
-        self.scene.model().healed(who);
     }
 
     /// With the faults healed and every holder letting go, each wait ends and each name comes free.

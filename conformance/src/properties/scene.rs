@@ -98,10 +98,8 @@ impl Scene {
 
     /// The checks that no single answer sets off.
     pub(super) fn check(&self) -> Result<()> {
-        let model = self.model.borrow();
-        model.steady_holders_stay()?;
-        let ran_once = |it: &mut Periods| Some(it.ran_once(|id| model.is_exposed(id)));
-        self.periods(ran_once).unwrap_or(Ok(()))
+        self.model.borrow().steady_holders_stay()?;
+        self.periods(|it| Some(it.ran_once())).unwrap_or(Ok(()))
     }
 
     pub(super) fn begin(&self, who: Who, want: &Want, wait: Wait) -> Id {
