@@ -190,10 +190,12 @@ fn an_old_command_that_was_waiting_never_holds_beside_a_new_holder(rig: &Rig) {
     let store = Store::new(rig.backend);
     let mut first = store.hold(Release::Old, "first");
     let waiter = store.old_waiter("--ttl 6s");
-    // It would be served first. Stopped, it loses its place but keeps its connections.
+    // It would be served first. Stopped, it loses its place and goes on waiting afterwards.
     send(Signal::STOP, waiter.pid());
     store.let_go("first");
     first.exits(0);
+    // Its place is gone once a later old command has had its turn.
+    store.run(Release::Old, "", "true").exits(0);
     let mut new = store.hold(Release::New, "new");
     send(Signal::CONT, waiter.pid());
     store.watch(&mut [waiter], SEVERAL_ATTEMPTS);
