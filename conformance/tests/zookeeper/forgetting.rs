@@ -71,6 +71,21 @@ pub(crate) async fn a_restart_that_loses_nothing_keeps_the_queue_and_pauses_brie
     Ok(guard.release().await?)
 }
 
+pub(crate) async fn restarts_leave_a_holder_with_one_session(site: Site) -> Result<()> {
+    let (site, _) = backed_up(site).await?;
+    let (locks, link) = site.linked("max_sessions=1").await?;
+    let guard = take_free(locks.mutex("x").ttl(HOUR)).await?;
+    for _ in 0..3 {
+        site.crash(|_| Ok(())).await?;
+        renews(&guard).await?;
+    }
+    // The driver comes back by itself only after a pause.
+    sleep(Duration::from_secs(5)).await;
+    let has_one = async || Ok(link.traffic().open_connections == 1);
+    eventually(PATIENCE, "one session is left", has_one).await?;
+    Ok(guard.release().await?)
+}
+
 pub(crate) async fn tokens_rise_after_a_restore_that_no_client_was_running_for(
     site: Site,
 ) -> Result<()> {

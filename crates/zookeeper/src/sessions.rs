@@ -59,6 +59,20 @@ impl Slot {
         self.is_over() || self.is_idle() && self.is_stalled()
     }
 
+    /// Whether it is left over from a disconnect, and another of `slots` does its job.
+    fn is_needless(&self, slots: &[Self]) -> bool {
+        let Some(session) = self.session().filter(|_| self.is_idle()) else {
+            return false;
+        };
+        let stands_in = |other: Arc<Session>| {
+            !Arc::ptr_eq(&other, &session)
+                && other.epoch().is_some()
+                && (self.is_spare || other.timeout == session.timeout)
+        };
+        (self.is_spare && session.known_connection().is_none())
+            || slots.iter().filter_map(Self::session).any(stands_in)
+    }
+
     fn is_idle(&self) -> bool {
         Arc::strong_count(&self.users) == 1
     }
@@ -142,15 +156,7 @@ impl Sessions {
         let opening = {
             let mut slots = self.slots.lock();
             slots.retain(|slot| !slot.is_useless());
-            let checked = slots.iter().filter_map(|slot| slot.session()?.epoch());
-            let checked = checked.count();
-            let is_needless = |slot: &Slot| {
-                let is_needless = |it: Arc<Session>| {
-                    checked > usize::from(it.epoch().is_some()) || it.known_connection().is_none()
-                };
-                slot.is_spare && slot.is_idle() && slot.session().is_some_and(is_needless)
-            };
-            if let Some(index) = slots.iter().rposition(is_needless) {
+            if let Some(index) = slots.iter().rposition(|slot| slot.is_needless(&slots)) {
                 slots.remove(index);
             }
             let witnesses = slots.iter().filter_map(Slot::session).filter_map(known);
