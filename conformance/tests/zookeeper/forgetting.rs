@@ -86,6 +86,26 @@ pub(crate) async fn restarts_leave_a_holder_with_one_session(site: Site) -> Resu
     Ok(guard.release().await?)
 }
 
+pub(crate) async fn a_client_dials_past_a_connection_that_is_never_answered(
+    site: Site,
+) -> Result<()> {
+    let (locks, link) = site.linked("").await?;
+    let guard = take_free(locks.mutex("x").ttl(HOUR)).await?;
+    link.silence(Direction::Both);
+    link.reset();
+    let (start, before) = (Instant::now(), link.traffic().connections);
+    // The driver and a lone dial would each make one connection in 5 s.
+    let has_redialled = async || {
+        let traffic = link.traffic();
+        ensure!(traffic.open_connections <= 7, "{traffic:?}");
+        Ok(traffic.connections >= before + 12)
+    };
+    eventually(PATIENCE, "it dials again and again", has_redialled).await?;
+    ensure!(start.elapsed() < Duration::from_secs(15), "it dials slowly");
+    link.heal();
+    renews(&guard).await
+}
+
 pub(crate) async fn tokens_rise_after_a_restore_that_no_client_was_running_for(
     site: Site,
 ) -> Result<()> {

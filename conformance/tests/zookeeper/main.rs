@@ -121,6 +121,7 @@ fn main() -> ExitCode {
         Fencing: ensemble::a_holder_and_a_waiter_outlive_the_leader,
         Forgetting: forgetting::a_restart_that_loses_nothing_keeps_the_queue_and_pauses_briefly,
         Forgetting: forgetting::restarts_leave_a_holder_with_one_session,
+        Forgetting: forgetting::a_client_dials_past_a_connection_that_is_never_answered,
         Forgetting: forgetting::tokens_rise_after_a_restore_that_no_client_was_running_for,
         Forgetting: forgetting::a_client_that_saw_lost_writes_pauses_for_a_holder_that_is_cut_off,
         Forgetting: forgetting::a_loss_that_a_newcomer_took_for_a_restart_still_comes_to_light,

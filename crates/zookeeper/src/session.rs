@@ -34,6 +34,8 @@ pub(crate) const STALLED_AFTER: Duration = Duration::from_secs(2);
 
 /// How long an urgent dial goes unanswered before another is made beside it.
 const REDIAL_AFTER: Duration = Duration::from_millis(500);
+/// How long each further dial is given, which bounds the connections to a silent server.
+const REDIAL_PATIENCE: Duration = Duration::from_millis(1500);
 
 pub(crate) struct Session {
     /// As the server granted it.
@@ -370,12 +372,23 @@ impl Drop for Keeper {
 /// A server that is starting may take a connection and never answer it, and its pause is short. So
 /// the first dial to end gives the answer.
 async fn dial_urgently(config: &Config, session_timeout: Duration) -> Result<Client> {
-    let mut dials = FuturesUnordered::new();
-    loop {
-        dials.push(dial(config, session_timeout));
-        if let Ok(Some(dialled)) = timeout(REDIAL_AFTER, dials.next()).await {
-            return dialled;
+    let redials = async {
+        let (mut dials, mut due) = (FuturesUnordered::new(), Box::pin(sleep(REDIAL_AFTER)));
+        loop {
+            tokio::select! {
+                Some(ended) = dials.next() => if let Ok(dialled) = ended {
+                    return dialled;
+                },
+                () = &mut due => {
+                    dials.push(timeout(REDIAL_PATIENCE, dial(config, session_timeout)));
+                    due.set(sleep(REDIAL_AFTER));
+                }
+            }
         }
+    };
+    tokio::select! {
+        dialled = dial(config, session_timeout) => dialled,
+        dialled = redials => dialled,
     }
 }
 
