@@ -152,6 +152,7 @@ impl Server {
             run(dump_program(&product, &dir)?
                 .args(["--no-defaults", "--user=root", "--single-transaction"])
                 .args(["--hex-blob", "--skip-comments"])
+                .args((product.brand == Brand::Mysql).then_some("--set-gtid-purged=OFF"))
                 .arg(format!("--socket={}/mysql.sock", dir.display()))
                 .arg(database))
         })
