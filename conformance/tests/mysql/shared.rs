@@ -34,12 +34,13 @@ loose-max-execution-time=1
 loose-idle-transaction-timeout=1
 init-connect=\"SET timestamp = 1, sql_select_limit = 0, sql_safe_updates = 1, transaction_read_only = 1\"";
 
+type Connect<T> = fn(String) -> LocalBoxFuture<'static, fencelock_core::Result<T>>;
+
 /// What the common cases need to know of a backend.
 pub(crate) struct Flavour {
     pub(crate) scheme: &'static str,
-    pub(crate) backend:
-        fn(String) -> LocalBoxFuture<'static, fencelock_core::Result<Arc<dyn Backend>>>,
-    pub(crate) connect: fn(String) -> LocalBoxFuture<'static, fencelock_core::Result<Locks>>,
+    pub(crate) backend: Connect<Arc<dyn Backend>>,
+    pub(crate) connect: Connect<Locks>,
     pub(crate) connect_lazy: fn(&str) -> fencelock_core::Result<Locks>,
     pub(crate) schema: fn(&str) -> fencelock_core::Result<String>,
 }
