@@ -153,6 +153,8 @@ impl Deployment {
             Fault::Restart | Fault::Crash => !self.durable,
             Fault::Empty | Fault::Restore | Fault::Evict => true,
             Fault::CrashFailover | Fault::ManualFailover => true,
+            // A slot's new shard cannot tell whether the old one was pausing.
+            Fault::MigrateSlot => true,
             _ => false,
         });
         faults
