@@ -1,5 +1,6 @@
 //! The ways in which ZooKeeper forgets, and the clients that lack a safeguard against them.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,11 +11,14 @@ use fencelock_conformance::{Incident, Target};
 use fencelock_zookeeper::backend::{Attempt, Backend, Epoch, Grant, async_trait};
 use fencelock_zookeeper::{Token, ZooKeeper};
 use futures_util::future::try_join_all;
+use tokio::sync::OnceCell;
 use zookeeper_client::Client;
 
 use crate::mutants::flaw::{Flaw, Real, flawed};
 use crate::mutants::forgetting::{self, with};
 use crate::site::{STARTING, children, product, raw};
+
+const LOST_WRITES: usize = 2000;
 
 pub(crate) fn add(target: Target) -> Target {
     let target = target
@@ -102,7 +106,16 @@ impl Incident for Forgetting {
     }
 
     async fn prepare(&self) -> Result<()> {
-        self.nodes().iter().try_for_each(Server::back_up_zookeeper)
+        for node in self.nodes() {
+            node.back_up_zookeeper()?;
+        }
+        if let (Servers::Alone(server), Loss::SinceBackup) = (&self.servers, self.loss) {
+            // The restored server's zxid never catches up with these, so the sessions in the
+            // backup cannot come back to remove their own nodes.
+            let raw = raw(server.addr()).await?;
+            try_join_all((0..LOST_WRITES).map(|_| raw.set_data("/", &[], None))).await?;
+        }
+        Ok(())
     }
 
     async fn strike(&self) -> Result<()> {
@@ -159,14 +172,25 @@ impl Flaw for StaysInItsSession {
 }
 
 /// Waits for a node of an earlier epoch as for any other.
-struct OldNodesCount(Client);
+struct OldNodesCount(SocketAddr, OnceCell<Client>);
+
+impl OldNodesCount {
+    /// Its session opens only after the event, since the server refuses those from before.
+    async fn nodes(&self, name: &str) -> Result<Vec<String>> {
+        let raw = self.1.get_or_try_init(|| raw(self.0)).await?;
+        children(raw, &format!("/fencelock/{name}")).await
+    }
+}
 
 #[async_trait]
 impl Flaw for OldNodesCount {
     async fn acquire(&self, real: &mut Real) -> fencelock_zookeeper::Result<Attempt> {
-        let lock = format!("/fencelock/{}", real.request.name());
-        let nodes = children(&self.0, &lock).await.unwrap_or_default();
-        let current = format!("-e{}", epoch_of(real).map_or(0, |epoch| epoch.number()));
+        let Some(epoch) = epoch_of(real).filter(|it| it.record().to_string().contains(" loss "))
+        else {
+            return real.lease.acquire().await;
+        };
+        let nodes = self.nodes(real.request.name()).await.unwrap_or_default();
+        let current = format!("-e{}", epoch.number());
         if nodes.iter().any(|node| !node.contains(&current)) {
             let retry_in = Some(Duration::from_millis(500));
             return Ok(Attempt::Busy { retry_in });
@@ -180,7 +204,7 @@ struct WithOldNodes(Forgetting);
 #[async_trait(?Send)]
 impl Incident for WithOldNodes {
     async fn connect(&self, link: &Link) -> Result<Arc<dyn Backend>> {
-        let flaw = OldNodesCount(raw(self.0.nodes()[0].addr()).await?);
+        let flaw = OldNodesCount(self.0.nodes()[0].addr(), OnceCell::new());
         Ok(Arc::new(flawed(self.0.connect(link).await?, flaw)))
     }
 
