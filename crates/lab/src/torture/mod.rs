@@ -102,7 +102,10 @@ async fn run_seed(program: &Path, options: &Options, backend: Backend, seed: u64
     };
 
     let topology = options.topology.name();
-    let mut history = journal.history(format!("{backend}, {topology}, ttl {}, seed {seed}", options.ttl));
+    let mut history = journal.history(format!(
+        "{backend}, {topology}, ttl {}, seed {seed}",
+        options.ttl
+    ));
     history.header.ttl = micros(*options.ttl);
     history.header.pausing = deployment.pausing();
     let file = options
