@@ -20,6 +20,7 @@ pub(crate) struct State {
     pub(crate) data: Data,
     pub(crate) boot: u32,
     pub(crate) durable: bool,
+    pub(crate) uptime: Duration,
     /// How many requests it has had.
     pub(crate) requests: usize,
 }
@@ -48,6 +49,7 @@ impl Server {
             data: Data::default(),
             boot: 1,
             durable: false,
+            uptime: Duration::ZERO,
             requests: 0,
         })))
     }
@@ -117,7 +119,7 @@ impl RecordStore for Remote {
         let state = self.reach().await?;
         let (record, boot) = (state.data.record.clone(), state.boot.to_string());
         let mut reading = Reading::new(state.now(), record, "the server", &boot);
-        reading.durable = state.durable;
+        (reading.durable, reading.unchanged_for) = (state.durable, state.uptime);
         Ok(reading)
     }
 

@@ -31,6 +31,15 @@ pub(crate) fn add(target: Target) -> Target {
         .incident("a_restored_durable_disk_gives_no_two_holders", || {
             event(true, go_back)
         });
+    let target = target
+        .incident(
+            "a_copy_that_was_started_long_ago_gives_no_two_holders",
+            || event(false, switch_to_a_copy),
+        )
+        .incident(
+            "a_durable_copy_that_was_started_long_ago_gives_no_two_holders",
+            || event(true, switch_to_a_copy),
+        );
     cases!(
         mutants::forgetting::add(target, || event(false, go_back)),
         only_the_first_client_of_an_empty_server_waits,
@@ -56,6 +65,11 @@ fn flush(server: &Server, _: Data) {
 fn go_back(server: &Server, snapshot: Data) {
     let mut state = server.state();
     (state.data, state.boot) = (snapshot, state.boot + 1);
+}
+
+fn switch_to_a_copy(server: &Server, snapshot: Data) {
+    go_back(server, snapshot);
+    server.state().uptime = HOUR;
 }
 
 struct Event {

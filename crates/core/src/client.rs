@@ -6,7 +6,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use crate::backend::{Backend, Epoch};
+use crate::backend::{Backend, Epoch, Recovery};
 use crate::clock::Stopwatch;
 use crate::error::timed;
 use crate::limits::{CALL_TIMEOUT, PATIENCE};
@@ -14,7 +14,7 @@ use crate::markers::Markers;
 use crate::queue::Queues;
 use crate::retry::Outage;
 use crate::schedule::Schedule;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 pub(crate) struct Client {
     pub(crate) backend: Box<dyn Backend>,
@@ -59,6 +59,15 @@ impl Client {
     /// The epoch of the server that has `name`, as it was last read.
     pub(crate) fn known_epoch(&self, name: &str) -> Option<Epoch> {
         self.backend.recovery(name)?.known()
+    }
+
+    /// The recovery for `name`, on a backend that is known to have one.
+    pub(crate) fn recovery(&self, name: &str) -> Result<Recovery> {
+        self.backend.recovery(name).ok_or_else(|| {
+            let message =
+                "no shard has this name just now; try again once the servers have settled";
+            Error::new(ErrorKind::Unreachable, message)
+        })
     }
 
     /// Makes a call that is safe to repeat, with a timeout and retries.

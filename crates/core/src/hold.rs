@@ -371,6 +371,8 @@ impl Hold {
             if let Some(turn) = &claim.turn {
                 turn.leaving();
             }
+            // The claim no longer keeps the backend open once the server has answered.
+            let _user = hold.client.users.token();
             match claim.release().await {
                 Ok(true) => Ok(()),
                 Ok(false) if was_forgotten(&hold).await.unwrap_or(false) => Ok(()),

@@ -97,11 +97,10 @@ impl Remembered {
         let mut backoff = Backoff::up_to(Duration::from_secs(1));
         while self.is_live()
             && let Some(client) = self.client.upgrade()
-            && let Some(recovery) = client.backend.recovery(&self.name)
             && let Ok(user) = client.enter()
         {
             let attempt = timed(CALL_TIMEOUT, async {
-                let epoch = recovery.check().await?;
+                let epoch = client.recovery(&self.name)?.check().await?;
                 let raise = (client.backend).raise_marker(&self.name, self.at, self.keep_until);
                 raise.await.map(|()| epoch)
             });

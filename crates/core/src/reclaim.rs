@@ -51,9 +51,10 @@ pub(crate) async fn was_forgotten(hold: &Hold) -> Result<bool> {
 /// The current epoch, unless it is still that of `hold`: a server that has forgotten nothing lacks
 /// a lease only if it was broken.
 async fn new_epoch(hold: &Hold) -> Result<Option<(Recovery, Epoch)>> {
-    let Some((old, recovery)) = hold.epoch().zip(hold.client.backend.recovery(&hold.name)) else {
+    let Some(old) = hold.epoch() else {
         return Ok(None);
     };
+    let recovery = hold.client.recovery(&hold.name)?;
     let epoch = recovery.check().await?;
     let is_new = epoch.number() != old.number() || old.is_superseded();
     Ok(is_new.then_some((recovery, epoch)))

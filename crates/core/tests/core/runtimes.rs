@@ -1,6 +1,11 @@
 //! One `Locks` on two runtimes, of which one stalls.
 
-use fencelock_core::{ErrorKind, Locks};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::UNIX_EPOCH;
+
+use fencelock_core::backend::{Reading, Record, RecordStore, Recovery, async_trait};
+use fencelock_core::{ErrorKind, Locks, Result};
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::{sleep, timeout};
 
@@ -84,5 +89,38 @@ fn a_stalled_holder_that_wakes_leaves_its_successor_the_turn() {
         let calls = script.count(Call::Acquire);
         assert!(second.is_held() && mutex.try_lock().await.unwrap().is_none());
         assert_eq!(script.count(Call::Acquire), calls);
+    });
+}
+
+/// A record whose first reading never ends.
+#[derive(Default)]
+struct Store {
+    was_read: AtomicBool,
+    record: Mutex<Option<Record>>,
+}
+
+#[async_trait]
+impl RecordStore for Store {
+    async fn read(&self) -> Result<Reading> {
+        if !self.was_read.swap(true, Ordering::Relaxed) {
+            std::future::pending::<()>().await;
+        }
+        let record = self.record.lock().unwrap().clone();
+        Ok(Reading::new(UNIX_EPOCH, record, "server", "boot"))
+    }
+
+    async fn replace(&self, _: Option<&Record>, new: &Record) -> Result<()> {
+        *self.record.lock().unwrap() = Some(new.clone());
+        Ok(())
+    }
+}
+
+#[test]
+fn a_reading_that_stalls_with_its_runtime_holds_up_others_only_once() {
+    let (recovery, stalled) = (Recovery::new(Store::default()), runtime());
+    stalled.block_on(async { timeout(ms(1), recovery.check()).await.unwrap_err() });
+    runtime().block_on(async {
+        assert_eq!(kind(recovery.check().await), ErrorKind::Unreachable);
+        recovery.check().await.unwrap();
     });
 }

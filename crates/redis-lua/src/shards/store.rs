@@ -41,8 +41,6 @@ pub(super) struct Store {
 struct Memory {
     /// The latest reply of `read_record.lua`, and the node that gave it.
     last: Option<(Arc<Node>, Value)>,
-    /// When the record last described the server's boot.
-    agreed: Option<Instant>,
     /// Whether this boot flushes every write, and when it said so.
     flushes: Option<(String, bool, Instant)>,
     acknowledging: i64,
@@ -168,21 +166,6 @@ impl Store {
         let others = primaries.map(|(_, it)| it).filter(|it| !it.is(node));
         join_all(others.map(is_older)).await.contains(&Some(true))
     }
-
-    /// How long the server of `record` has been up in its current boot, as far as that is time in
-    /// which its last boot confirmed nothing. A copy can be started long before it gets the address.
-    fn time_since_restart(&self, record: &Record, reply: &Value, began: Instant) -> Duration {
-        let mut memory = self.memory.lock();
-        if record.boot() == field(reply, "boot") {
-            memory.agreed = Some(Instant::now());
-        }
-        // The uptime is a difference of two times that were each rounded down.
-        let seconds = field(reply, "uptime").parse::<u64>().unwrap_or(0);
-        let uptime = Duration::from_secs(seconds.saturating_sub(1));
-        let unheard = memory.agreed.map(|at| began.saturating_duration_since(at));
-        // What is left of the pause lets the holders that can reach such a copy come back.
-        uptime.min(unheard.unwrap_or(uptime)).min(HORIZON)
-    }
 }
 
 #[async_trait]
@@ -207,8 +190,10 @@ impl RecordStore for Store {
             None => [id, field(&reply, "replid")].concat(),
         };
         let mut reading = Reading::new(now, record.clone(), &server, boot);
-        if let Some(record) = own {
-            reading.unchanged_for = self.time_since_restart(record, &reply, began);
+        if own.is_some() {
+            // The uptime is a difference of two times that were each rounded down.
+            let seconds = field(&reply, "uptime").parse::<u64>().unwrap_or(0);
+            reading.unchanged_for = Duration::from_secs(seconds.saturating_sub(1));
         }
         if !field(&reply, "logs alone").is_empty() {
             reading.durable = self.flushes_every_write(&node, boot).await?;

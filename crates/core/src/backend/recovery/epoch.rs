@@ -92,6 +92,11 @@ impl Epoch {
         self.trust_left(&self.0.state.lock())
     }
 
+    /// How long before `moment` its latest reading was sent.
+    pub(super) fn unconfirmed_for(&self, moment: Moment) -> Duration {
+        moment.saturating_sub(self.0.state.lock().confirmed)
+    }
+
     fn trust_left(&self, state: &State) -> Duration {
         let until = state.confirmed + HORIZON - drift_allowance(HORIZON);
         until.saturating_sub(self.0.clock.now())

@@ -11,23 +11,26 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 pub(crate) use self::epoch::Dependant;
 pub use self::epoch::Epoch;
 use self::heartbeat::Heartbeat;
 pub use self::record::{Reading, Record};
 use crate::clock::{Clock, Moment, Stopwatch};
-use crate::limits::HORIZON;
+use crate::limits::{CALL_TIMEOUT, HORIZON};
 use crate::support::{BatchRunner, Batcher};
 use crate::{Error, ErrorKind, Result, telemetry};
 
 /// Each attempt that fails means that another client has replaced the record.
 const ATTEMPTS_TO_REPLACE: usize = 4;
 
+/// A check waits for at most one other. One that takes longer is behind a runtime that has stalled.
+const STALLED_AFTER: Duration = Duration::from_secs(2 * CALL_TIMEOUT.as_secs() + 1);
+
 /// Where a backend keeps the [`Record`] of one server, and how it tells that the server changed.
 ///
-/// The calls are made one at a time, and are dropped after 5 s.
+/// The calls are made one at a time unless a runtime stalls in one, and are dropped after 5 s.
 #[async_trait]
 pub trait RecordStore: Send + Sync + 'static {
     /// Reads the record from the primary, as every earlier `replace` left it.
@@ -72,8 +75,9 @@ pub trait RecordStore: Send + Sync + 'static {
 pub struct Recovery(Arc<Shared>);
 
 struct Shared {
+    checker: Arc<Checker>,
     /// One lane, so that readings are taken in order. A call says whether a lease was found missing.
-    checks: Batcher<Checker>,
+    checks: Mutex<Batcher<Arc<Checker>>>,
     heartbeat: Heartbeat,
 }
 
@@ -88,14 +92,15 @@ impl Recovery {
     /// The recovery of the server behind `store`. It does no I/O.
     pub fn new(store: impl RecordStore) -> Self {
         let clock = Stopwatch::new(store.clock());
-        let checker = Checker {
+        let checker = Arc::new(Checker {
             store: Box::new(store),
             clock,
             known: Mutex::default(),
             last_check: Mutex::new(clock.now()),
-        };
+        });
         Self(Arc::new(Shared {
-            checks: Batcher::new(checker, 1, usize::MAX),
+            checks: Mutex::new(checker.lane()),
+            checker,
             heartbeat: Heartbeat::default(),
         }))
     }
@@ -171,18 +176,21 @@ impl Recovery {
         if self.0.heartbeat.is_stopped() {
             return Err(Error::closed());
         }
-        let epoch = self.0.checks.call(lease_missing).await?;
-        self.0.heartbeat.start(self);
-        Ok(epoch)
+        let checks = self.0.checks.lock().clone();
+        let Ok(epoch) = timeout(STALLED_AFTER, checks.call(lease_missing)).await else {
+            *self.0.checks.lock() = self.0.checker.lane();
+            return Err(Error::silence(STALLED_AFTER));
+        };
+        epoch.inspect(|_| self.0.heartbeat.start(self))
     }
 
     fn checker(&self) -> &Checker {
-        self.0.checks.runner()
+        &self.0.checker
     }
 }
 
 #[async_trait]
-impl BatchRunner for Checker {
+impl BatchRunner for Arc<Checker> {
     type Call = bool;
     type Reply = Epoch;
 
@@ -193,16 +201,29 @@ impl BatchRunner for Checker {
 }
 
 impl Checker {
+    fn lane(self: &Arc<Self>) -> Batcher<Arc<Self>> {
+        Batcher::new(self.clone(), 1, usize::MAX)
+    }
+
     async fn check(&self, lease_missing: bool) -> Result<Epoch> {
-        let known = self.known.lock().as_ref().map(Epoch::number);
+        let known = self.known.lock().clone();
         for _ in 0..ATTEMPTS_TO_REPLACE {
             let sent = self.clock.now();
             *self.last_check.lock() = sent;
-            let reading = self.store.read().await?;
+            let mut reading = self.store.read().await?;
+            // It has stalled with its runtime, and a later reading has overtaken it.
+            if *self.last_check.lock() != sent {
+                return Err(Error::silence(self.clock.since(sent)));
+            }
+            // A copy of the data can be started long before it takes the original's place.
+            let unheard_for = known
+                .as_ref()
+                .map_or(HORIZON, |it| it.unconfirmed_for(sent));
+            reading.unchanged_for = reading.unchanged_for.min(unheard_for).min(HORIZON);
             if reading.names_moved {
                 self.known.lock().iter().for_each(Epoch::supersede);
             }
-            let record = Record::due(&reading, known, lease_missing);
+            let record = Record::due(&reading, known.as_ref().map(Epoch::number), lease_missing);
             if reading.record.as_ref() == Some(&record) {
                 return Ok(self.confirm(record, &reading, sent));
             }

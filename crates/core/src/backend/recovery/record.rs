@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use crate::limits::{FIRST_PAUSE, FULL_PAUSE, RESTART_PAUSE};
+use crate::limits::{FIRST_PAUSE, FULL_PAUSE, HORIZON, RESTART_PAUSE};
 use crate::{Error, ErrorKind, Result};
 
 /// One answer of [`RecordStore::read`](super::RecordStore::read).
@@ -22,8 +22,8 @@ pub struct Reading {
     /// Whether the server's settings keep every acknowledged write through a crash. The default is
     /// that they do not.
     pub durable: bool,
-    /// For how long, at least, this boot of this server has been the primary. A pause for a change
-    /// of either is that much shorter. The default is zero.
+    /// For how long, at least, this boot of this server has been the primary. A full pause for a
+    /// change of either is that much shorter, but still lets the holders come back. The default is zero.
     pub unchanged_for: Duration,
     /// The backend has other evidence of lost writes. Replacing the record must clear it.
     pub went_back: bool,
@@ -67,7 +67,7 @@ pub struct Record {
 /// Why an epoch began.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Cause {
-    /// There was no record, and its writer had never seen one.
+    /// Its writer had never seen the server, and found no sign that anyone holds a lock.
     First,
     /// A durable server restarted.
     Restart,
@@ -153,7 +153,11 @@ impl Record {
         let rest_of_pause = FULL_PAUSE.saturating_sub(reading.unchanged_for);
         let restarted = found.boot != reading.boot;
         if found.server != reading.server || (restarted && !(found.durable && reading.durable)) {
-            return begin(Cause::Loss, rest_of_pause);
+            // If no earlier holder can be left, this is a first start, unless a client knows better.
+            return match known.is_none() && reading.unchanged_for >= HORIZON {
+                true => begin(Cause::First, FIRST_PAUSE),
+                false => begin(Cause::Loss, rest_of_pause),
+            };
         }
         let pause_left = found.pause_left(reading.now);
         // The server's clock was set back, which would prolong the pause by as much.
@@ -161,10 +165,9 @@ impl Record {
             return begin(Cause::Loss, FULL_PAUSE);
         }
         if restarted {
-            let short = RESTART_PAUSE.min(rest_of_pause);
             let restart = match pause_left.filter(|_| !found.pauses_briefly()) {
-                Some(left) => begin(found.cause, left.max(short)),
-                None => begin(Cause::Restart, short),
+                Some(left) => begin(found.cause, left.max(RESTART_PAUSE)),
+                None => begin(Cause::Restart, RESTART_PAUSE),
             };
             return Self {
                 oldest_epoch: found.oldest_epoch,
@@ -290,6 +293,9 @@ mod tests {
         reading.unchanged_for = Duration::from_secs(20);
         let rest = "100000000 100000000 112000000 loss false a 1";
         assert_due(&reading, Some(7), false, rest);
+        reading.unchanged_for = HORIZON;
+        let first = "100000000 100000000 102500000 first false a 1";
+        assert_due(&reading, None, false, first);
     }
 
     #[test]
