@@ -1,11 +1,12 @@
 //! Grants without a listing, and what must not be taken for a clear way.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use fencelock_conformance::eventually;
 use fencelock_zookeeper::Locks;
 
 use crate::checks::{is_kept_out, take_free};
-use crate::nodes::{PERSISTENT, counted};
-use crate::site::{Site, children, granted, wait_for};
+use crate::nodes::PERSISTENT;
+use crate::site::{PATIENCE, Site, children, granted, wait_for};
 
 /// Enough for a lock's numbers to outgrow the transactions between two takes on a quiet server.
 const ROUNDS: usize = 20;
@@ -29,13 +30,31 @@ async fn take_and_release(locks: &Locks, times: usize) -> Result<()> {
     Ok(())
 }
 
+/// How many reads the server has answered under the root, and their bytes, from one report.
+async fn reads(site: &Site) -> Result<(u64, u64)> {
+    let report = site.server.four_letter_word("mntr").await?;
+    let value = |kind| {
+        let name = format!("zk_{kind}_{}_read_per_namespace\t", &site.root[1..]);
+        let value = report.lines().find_map(|line| line.strip_prefix(&name));
+        anyhow::Ok(value.context("the server counts no reads")?.parse()?)
+    };
+    Ok((value("cnt")?, value("sum")?))
+}
+
 pub(crate) async fn a_new_name_a_name_taken_again_and_a_hand_over_need_no_listing(
     site: Site,
 ) -> Result<()> {
     let (site, locks, other) = warmed_up(site).await?;
-    let counter = format!("zk_cnt_{}_read_per_namespace", &site.root[1..]);
-    let reads = async || counted(&site.server, |name| name == counter).await;
-    let before = reads().await?;
+    // Heartbeats are reads too. They all have one size, which an idle moment shows.
+    let idle = reads(&site).await?;
+    let has_beaten = async || Ok(reads(&site).await?.0 > idle.0);
+    eventually(PATIENCE, "a heartbeat is counted", has_beaten).await?;
+    let before = reads(&site).await?;
+    let heartbeat = (before.1 - idle.1) / (before.0 - idle.0);
+    let only_heartbeats = async || {
+        let (count, bytes) = reads(&site).await?;
+        anyhow::Ok(bytes - before.1 == (count - before.0) * heartbeat)
+    };
 
     take_free(locks.mutex("new")).await?.release().await?;
     let again = take_free(locks.mutex("x")).await?;
@@ -43,10 +62,10 @@ pub(crate) async fn a_new_name_a_name_taken_again_and_a_hand_over_need_no_listin
     tokio::task::yield_now().await;
     again.release().await?;
     granted(waiter).await?.release().await?;
-    ensure!(reads().await? == before);
+    ensure!(only_heartbeats().await?, "a lock was listed");
 
     take_and_release(&other, 1).await?;
-    ensure!(reads().await? == before + 1, "a listing is not counted");
+    ensure!(!only_heartbeats().await?, "a listing is not counted");
     Ok(())
 }
 
