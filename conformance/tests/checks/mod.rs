@@ -1,5 +1,7 @@
 //! Checks that the cases of every server share.
 
+pub(crate) mod late_record;
+
 use std::fmt::Debug;
 
 use anyhow::{Context as _, Result, bail, ensure};

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use fencelock_conformance::proxy::Link;
 use fencelock_core::backend::{
-    Attempt, Backend, BreakScope, Capabilities, Clock, Epoch, Grant, Lease, Marker, Reading,
+    Attempt, Backend, BreakScope, Capabilities, Clock, Draft, Epoch, Grant, Lease, Marker, Reading,
     Record, RecordStore, Recovery, Release, Renewal, Request, async_trait,
 };
 use fencelock_core::{Error, ErrorKind, Holder, InMemory, Mode, Result, Status, Token};
@@ -123,10 +123,10 @@ impl RecordStore for Remote {
         Ok(reading)
     }
 
-    async fn replace(&self, old: Option<&Record>, new: &Record) -> Result<()> {
-        let record = &mut self.reach().await?.data.record;
-        if record.as_ref() == old {
-            *record = Some(new.to_string().parse()?);
+    async fn replace(&self, old: Option<&Record>, new: &Draft) -> Result<()> {
+        let mut state = self.reach().await?;
+        if state.data.record.as_ref() == old {
+            state.data.record = Some(new.stamped(state.now()).to_string().parse()?);
         }
         Ok(())
     }

@@ -1,6 +1,8 @@
 //! The in-memory backend under the suite, on tokio's paused clock.
 
 mod forgetful;
+#[path = "../checks/late_record.rs"]
+mod late_record;
 #[path = "../mutants/mod.rs"]
 mod mutants;
 mod mutex_only;

@@ -15,7 +15,7 @@ use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep};
 
 use crate::forgetful::{Data, Server};
-use crate::mutants;
+use crate::{late_record, mutants};
 
 const SECOND: Duration = Duration::from_secs(1);
 const HOUR: Duration = Duration::from_hours(1);
@@ -26,6 +26,7 @@ fencelock_conformance::cases! {
         a_try_is_told_how_long_the_pause_lasts,
         a_durable_restart_fails_no_try_and_costs_no_lock,
         a_broken_lock_is_not_reclaimed,
+        a_repeated_write_of_the_record_hides_no_flush,
         a_release_of_a_forgotten_lock_is_no_loss,
         a_holder_that_hears_nothing_stops_at_the_horizon_for_good,
         a_holder_that_misses_a_first_start_is_told_at_its_next_answer,
@@ -186,6 +187,15 @@ async fn a_broken_lock_is_not_reclaimed(_: Context) -> Result<()> {
     sleep(11 * SECOND).await;
     ensure!(!guard.is_held());
     Ok(())
+}
+
+async fn a_repeated_write_of_the_record_hides_no_flush(_: Context) -> Result<()> {
+    let server = Server::new();
+    let flushes = async || {
+        flush(&server, Data::default());
+        Ok(())
+    };
+    late_record::hides_no_flush(&*server.connect(&Link::new()).await?, flushes).await
 }
 
 async fn a_release_of_a_forgotten_lock_is_no_loss(_: Context) -> Result<()> {

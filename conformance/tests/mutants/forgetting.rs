@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fencelock_conformance::proxy::Link;
 use fencelock_conformance::{Incident, Target};
-use fencelock_core::backend::{Attempt, Backend, Epoch, Grant, Renewal, async_trait};
+use fencelock_core::backend::{Attempt, Backend, Draft, Epoch, Grant, Renewal, async_trait};
 use fencelock_core::{ErrorKind, Result};
 
 use super::flaw::{Flaw, Real, flawed};
@@ -62,13 +62,14 @@ impl Flaw for NoPause {
             .as_ref()
             .is_err_and(|error| error.kind() == ErrorKind::Recovering)
             && let Some(recovery) = real.backend.recovery(real.request.name())
-            && let Some(paused) = recovery.store().read().await?.record
+            && let reading = recovery.store().read().await?
+            && let Some(paused) = &reading.record
         {
             let text = paused.to_string();
             let mut fields: Vec<_> = text.split(' ').collect();
             fields[2] = "0";
-            let open = fields.join(" ").parse()?;
-            recovery.store().replace(Some(&paused), &open).await?;
+            let open = Draft::new(&reading, fields.join(" ").parse()?);
+            recovery.store().replace(Some(paused), &open).await?;
             recovery.check().await?;
         }
         attempt

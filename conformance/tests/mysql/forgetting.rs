@@ -2,16 +2,18 @@
 
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context as _, Result, ensure};
 use fencelock_conformance::proxy::{Direction, Link};
 use fencelock_conformance::servers::{Product, Replicated, Server};
 use fencelock_conformance::{Context, Incident, Target, eventually};
-use fencelock_core::backend::{Attempt, Backend, Request, async_trait};
+use fencelock_core::backend::kit::FULL_PAUSE;
+use fencelock_core::backend::{Attempt, Backend, Draft, Record, Request, async_trait};
 use fencelock_core::{ErrorKind, Locks, Mode};
+use tokio::time::sleep;
 
-use crate::checks::{fails_with, is_kept_out};
+use crate::checks::{fails_with, is_kept_out, late_record};
 use crate::shared::{Env, Flavour, PATIENCE, take, url};
 use crate::{mutants, unique};
 
@@ -21,6 +23,8 @@ fencelock_conformance::cases! {
         a_restart_costs_the_full_pause_only_if_flushing_is_relaxed,
         the_granting_statement_itself_refuses_after_a_loss,
         tokens_stay_above_a_reclaimed_one_when_the_clock_is_behind,
+        a_repeated_write_of_the_record_hides_no_flush,
+        a_write_of_the_record_that_waits_for_a_flush_has_a_whole_pause,
     ],
 }
 
@@ -295,5 +299,43 @@ async fn tokens_stay_above_a_reclaimed_one_when_the_clock_is_behind(
         old.get() > 4_000_000_000_000_000 && new > old,
         "{new} follows {old}"
     );
+    Ok(())
+}
+
+async fn a_repeated_write_of_the_record_hides_no_flush(cx: Context, env: Env) -> Result<()> {
+    let (server, url) = (env.db.server().await?, env.database(cx.scope()).await?);
+    let backend = (env.flavour.backend)(url).await?;
+    for table in ["fencelock_leases", "fencelock_markers"] {
+        let empty = format!("DELETE FROM `{}`.{table}", cx.scope());
+        let flush = async || server.sql(&empty).await.map(drop);
+        late_record::hides_no_flush(&*backend, flush).await?;
+    }
+    Ok(())
+}
+
+/// Holders still read the old record until the flush commits.
+async fn a_write_of_the_record_that_waits_for_a_flush_has_a_whole_pause(
+    cx: Context,
+    env: Env,
+) -> Result<()> {
+    let (server, url) = (env.db.server().await?, env.database(cx.scope()).await?);
+    let backend = (env.flavour.backend)(url).await?;
+    let recovery = backend.recovery("x").context("no recovery")?;
+    let mut reading = recovery.store().read().await?;
+    let known = reading.record.take().map(|record| record.epoch());
+    let draft = Draft::new(&reading, Record::due(&reading, known, false));
+    let flush = format!(
+        "BEGIN; DELETE FROM `{}`.fencelock_leases; DO SLEEP(1);
+         SELECT TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)); COMMIT",
+        cx.scope()
+    );
+    let write = async {
+        sleep(Duration::from_millis(500)).await;
+        Ok(recovery.store().replace(None, &draft).await?)
+    };
+    let (clock, ()) = tokio::try_join!(server.sql(&flush), write)?;
+    let flushed = UNIX_EPOCH + Duration::from_micros(clock.concat().concat().parse()?);
+    let pause = recovery.check().await?.record().pause_left(flushed);
+    ensure!(pause >= Some(FULL_PAUSE), "the pause is only {pause:?}");
     Ok(())
 }

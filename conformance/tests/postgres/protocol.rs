@@ -10,14 +10,27 @@ use fencelock_core::{ErrorKind, Mode};
 use fencelock_postgres::Postgres;
 use futures_util::future::try_join_all;
 
-use crate::checks::fails_with;
+use crate::checks::{fails_with, late_record};
 use crate::shared::{Route, connect, own, product, sql, take};
 
 fencelock_conformance::cases! {
     with Route;
-    Forgetting: [the_granting_statement_itself_refuses_after_a_loss],
+    Forgetting: [
+        the_granting_statement_itself_refuses_after_a_loss,
+        a_repeated_write_of_the_record_hides_no_flush,
+    ],
     HonestAnswers: [locks_work_on_sessions_that_have_lost_their_prepared_statements],
     Exclusion: [clients_that_start_at_once_make_the_tables_once_and_a_vacuum_is_no_loss],
+}
+
+async fn a_repeated_write_of_the_record_hides_no_flush(cx: Context, route: Route) -> Result<()> {
+    let (url, schema) = (route.front().await?.url(), own(&cx));
+    let backend = Postgres::connect(&format!("{url}?schema={schema}")).await?;
+    for table in ["fencelock_leases", "fencelock_markers"] {
+        let empty = format!("DELETE FROM {schema}.{table}");
+        late_record::hides_no_flush(&backend, async || sql(&empty).await.map(drop)).await?;
+    }
+    Ok(())
 }
 
 /// The leases ask at once, before a heartbeat can have noticed.

@@ -8,9 +8,10 @@ use fencelock_conformance::{Context, eventually};
 use fencelock_core::ErrorKind;
 use fencelock_core::backend::kit::HORIZON;
 use fencelock_core::backend::kit::TOKEN_LEAD;
+use fencelock_redis_lua::RedisLua;
 use tokio::time::{Instant, sleep};
 
-use crate::checks::{fails_with, is_kept_out};
+use crate::checks::{fails_with, is_kept_out, late_record};
 use crate::servers;
 use crate::steps::*;
 
@@ -27,6 +28,7 @@ fencelock_conformance::cases! {
         a_first_replica_costs_no_pause,
         a_promotion_that_keeps_the_connection_lets_no_grant_through,
         a_broken_lock_is_not_reclaimed,
+        a_repeated_write_of_the_record_hides_no_flush,
     ],
     Fencing: [
         tokens_keep_rising_when_the_clock_is_behind_the_last_one,
@@ -139,6 +141,12 @@ async fn a_promotion_that_keeps_the_connection_lets_no_grant_through(_: Context)
     let (write, read) = tokio::join!(mutex.try_lock(), rwlock.try_read());
     fails_with(ErrorKind::Recovering, "", write)?;
     fails_with(ErrorKind::Recovering, "", read)
+}
+
+async fn a_repeated_write_of_the_record_hides_no_flush(_: Context) -> Result<()> {
+    let server = servers::settings()?.start().await?;
+    let flush = async || send(&server, "FLUSHALL").await.map(drop);
+    late_record::hides_no_flush(&RedisLua::connect(&server.url()).await?, flush).await
 }
 
 async fn a_broken_lock_is_not_reclaimed(_: Context) -> Result<()> {

@@ -5,12 +5,12 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use fencelock_conformance::eventually;
 use fencelock_conformance::proxy::Direction;
-use fencelock_zookeeper::{ErrorKind, Guard, Locks};
+use fencelock_zookeeper::{ErrorKind, Guard, Locks, ZooKeeper};
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep, timeout};
 use zookeeper_client::Client;
 
-use crate::checks::{fails_with, is_kept_out, take_free};
+use crate::checks::{fails_with, is_kept_out, late_record, take_free};
 use crate::nodes::counted;
 use crate::site::{PATIENCE, Site, children, granted, queue_reaches, renews, wait_for};
 
@@ -232,6 +232,26 @@ pub(crate) async fn a_node_that_an_unnoticed_restore_brought_back_is_removed_in_
     // A holder that is cut off would trust such a node for this long.
     ensure!(back.elapsed() > Duration::from_secs(30));
     Ok(())
+}
+
+pub(crate) async fn a_repeated_write_of_the_record_hides_no_flush(site: Site) -> Result<()> {
+    let (backend, raw) = (ZooKeeper::connect(&site.url()).await?, site.raw().await?);
+    let side = site.path("%fencelock");
+    let flush = async || {
+        let mut step = raw.new_multi_writer();
+        for node in children(&raw, &side).await? {
+            if node == "record" || node.starts_with("epoch-") {
+                step.add_delete(&format!("{side}/{node}"), None)?;
+            }
+        }
+        Ok(step.commit().await.map(drop)?)
+    };
+    late_record::hides_no_flush(&backend, flush).await?;
+    let is_tidy = async || {
+        let nodes = children(&raw, &side).await?;
+        Ok(!nodes.iter().any(|node| node.starts_with("stamp-")))
+    };
+    eventually(PATIENCE, "no stamp is left", is_tidy).await
 }
 
 pub(crate) async fn the_heartbeat_is_two_reads_a_second_however_many_locks_are_held(

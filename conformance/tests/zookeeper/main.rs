@@ -120,6 +120,7 @@ fencelock_conformance::cases! {
         forgetting::a_reclaimed_holder_stands_first_and_shows_its_token,
         forgetting::a_broken_lock_is_not_written_back_beside_its_successor,
         forgetting::a_node_that_an_unnoticed_restore_brought_back_is_removed_in_time,
+        forgetting::a_repeated_write_of_the_record_hides_no_flush,
         forgetting::the_heartbeat_is_two_reads_a_second_however_many_locks_are_held,
     ],
 }

@@ -34,6 +34,14 @@ fn a_seed_gives_the_same_trace_in_every_process() {
     }
 }
 
+/// In both, a copy of the write that followed one flush arrives after the next.
+#[test]
+fn a_repeated_write_of_the_record_hides_no_second_flush() {
+    for seed in ["790578", "950687"] {
+        run(&["simulate", "--seed", seed]);
+    }
+}
+
 #[test]
 fn each_model_is_safe_and_needs_each_of_its_safeguards() {
     run(&["model"]);

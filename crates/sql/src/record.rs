@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, UNIX_EPOCH};
 
 use fencelock_core::Result;
-use fencelock_core::backend::{Reading, Record, RecordStore, Recovery, async_trait};
+use fencelock_core::backend::{Draft, Reading, Record, RecordStore, Recovery, async_trait};
 use tokio::time::{sleep, timeout};
 
 use crate::dialect::Dialect;
@@ -78,17 +78,18 @@ impl<D: Dialect> RecordStore for RecordRow<D> {
         Ok(reading)
     }
 
-    async fn replace(&self, old: Option<&Record>, new: &Record) -> Result<()> {
+    async fn replace(&self, old: Option<&Record>, new: &Draft) -> Result<()> {
         let sql = self.database.dialect();
         let mut writes = vec![match old {
-            Some(old) => sql.replace_record(old, new),
-            None => sql.add_record(new),
+            Some(old) => sql.blank_record(old),
+            None => sql.add_blank_record(),
         }];
         // A check that has begun to fail since the reading must go on failing, for the next to find.
         if !self.intact.load(Relaxed) {
             sleep(RELOAD_GAP).await;
-            writes.extend(sql.reset_dump_checks(new));
+            writes.extend(sql.reset_dump_checks());
         }
+        writes.push(sql.fill_record(new));
         let script = Script::transaction(writes);
         self.database.run_for_holder(script).await.map(drop)
     }

@@ -95,7 +95,7 @@ pub use self::lease::{Attempt, Grant, HandOver, Lease, Release, Renewal};
 pub use self::marker::Marker;
 pub use self::operator::{BreakScope, Page};
 pub(crate) use self::recovery::Dependant;
-pub use self::recovery::{Epoch, Reading, Record, RecordStore, Recovery};
+pub use self::recovery::{Draft, Epoch, Reading, Record, RecordStore, Recovery};
 pub use self::request::{Owner, Request};
 pub(crate) use self::revocation::Revocable;
 pub use self::revocation::Revocation;

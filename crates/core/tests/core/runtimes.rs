@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::UNIX_EPOCH;
 
-use fencelock_core::backend::{Reading, Record, RecordStore, Recovery, async_trait};
+use fencelock_core::backend::{Draft, Reading, Record, RecordStore, Recovery, async_trait};
 use fencelock_core::{ErrorKind, Locks, Result};
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::{sleep, timeout};
@@ -134,8 +134,8 @@ impl RecordStore for Store {
         Ok(Reading::new(UNIX_EPOCH, record, "server", "boot"))
     }
 
-    async fn replace(&self, _: Option<&Record>, new: &Record) -> Result<()> {
-        *self.record.lock().unwrap() = Some(new.clone());
+    async fn replace(&self, _: Option<&Record>, new: &Draft) -> Result<()> {
+        *self.record.lock().unwrap() = Some(new.stamped(UNIX_EPOCH));
         Ok(())
     }
 }

@@ -5,8 +5,8 @@
 //! digits of one. So a copy that went through text, as a logical dump does, has another value.
 
 use fencelock_core::Token;
-use fencelock_core::backend::Record;
-use fencelock_sql::dialect::{RecoveryStatements, Terms};
+use fencelock_core::backend::{Draft, Record};
+use fencelock_sql::dialect::{RecoveryStatements, Stamped, Terms};
 
 use crate::MySql;
 use crate::sql::{CLOCK, Hex, WRITABLE};
@@ -14,7 +14,11 @@ use crate::sql::{CLOCK, Hex, WRITABLE};
 /// The key of the record's row.
 const RECORD: &str = "name = X'' AND owner = X'00000000000000000000000000000000'";
 
-/// The same, if the row describes this boot of this server and these copies of the tables.
+/// Only a writable server makes the record blank. What follows does not ask again, since a change
+/// of the setting in between would commit it blank.
+const BLANK: &str = "label = X''";
+
+/// The record's key, if the row describes this boot of this server and these copies of the tables.
 pub(super) const VALID_RECORD: &str = "\
     name = X'' AND owner = X'00000000000000000000000000000000' AND dump_check = 1234567
     AND SUBSTRING_INDEX(label, ' ', -2) = CONCAT(
@@ -40,37 +44,40 @@ impl RecoveryStatements for MySql {
         )
     }
 
-    fn add_record(&self, new: &Record) -> String {
-        let (epoch, new) = (new.epoch(), Hex(new.to_string()));
+    fn add_blank_record(&self) -> String {
         format!(
             "INSERT INTO fencelock_leases (name, owner, token, capacity, beat, since, expires_at, label)
-             SELECT X'', X'00', {epoch}, 0, 0, UTC_TIMESTAMP(6), '9999-12-31', {new} FROM DUAL
+             SELECT X'', X'00', 0, 0, 0, UTC_TIMESTAMP(6), '9999-12-31', X'' FROM DUAL
              WHERE {WRITABLE} ON DUPLICATE KEY UPDATE beat = 0"
         )
     }
 
-    fn replace_record(&self, old: &Record, new: &Record) -> String {
-        let (epoch, old, new) = (new.epoch(), Hex(old.to_string()), Hex(new.to_string()));
+    fn blank_record(&self, old: &Record) -> String {
+        let old = Hex(old.to_string());
         format!(
-            "UPDATE fencelock_leases SET token = {epoch}, label = {new}
-             WHERE {RECORD} AND label = {old} AND {WRITABLE}"
+            "UPDATE fencelock_leases SET label = X'' WHERE {RECORD} AND label = {old} AND {WRITABLE}"
         )
     }
 
-    fn reset_dump_checks(&self, written: &Record) -> Vec<String> {
-        let (written, for_ever) = (Hex(written.to_string()), i64::MAX);
+    fn reset_dump_checks(&self) -> Vec<String> {
+        let for_ever = i64::MAX;
         vec![
-            format!(
-                "UPDATE fencelock_leases SET dump_check = 1234567
-                 WHERE {RECORD} AND label = {written} AND {WRITABLE}"
-            ),
+            format!("UPDATE fencelock_leases SET dump_check = 1234567 WHERE {RECORD} AND {BLANK}"),
             format!(
                 "INSERT INTO fencelock_markers (name, last_run, keep_until, dump_check)
-                 SELECT X'', 0, {for_ever}, 1234567 FROM fencelock_leases
-                 WHERE {RECORD} AND label = {written} AND {WRITABLE}
+                 SELECT X'', 0, {for_ever}, 1234567 FROM fencelock_leases WHERE {RECORD} AND {BLANK}
                  ON DUPLICATE KEY UPDATE fencelock_markers.dump_check = 1234567"
             ),
         ]
+    }
+
+    fn fill_record(&self, new: &Draft) -> String {
+        let new = Stamped::new(new, CLOCK);
+        let (epoch, numbers, words) = (new.epoch, new.numbers, Hex(new.words));
+        format!(
+            "UPDATE fencelock_leases SET token = {epoch}, label = CONCAT_WS(' ', {numbers}, {words})
+             WHERE {RECORD} AND {BLANK}"
+        )
     }
 
     fn carry_over(&self, terms: &Terms, token: Token, confirmed: u64) -> Vec<String> {

@@ -1,8 +1,8 @@
 //! The statements on the record, and those that reclaim a lock.
 
 use fencelock_core::Token;
-use fencelock_core::backend::Record;
-use fencelock_sql::dialect::{Key, RecoveryStatements, Terms};
+use fencelock_core::backend::{Draft, Record};
+use fencelock_sql::dialect::{Key, RecoveryStatements, Stamped, Terms};
 
 use super::rows::{any_granted, expiry, key};
 use crate::driver::Pg;
@@ -29,43 +29,50 @@ impl RecoveryStatements for Pg {
         self.prepared.execute("read_epoch", &[])
     }
 
-    fn add_record(&self, new: &Record) -> String {
-        let (leases, epoch, new) = (&self.schema.leases, new.epoch(), Bytes(new.to_string()));
+    fn add_blank_record(&self) -> String {
+        let leases = &self.schema.leases;
         format!(
             "INSERT INTO {leases}
                  (name, owner, place, token, capacity, epoch, serial, since, expires_at, label)
-             VALUES ('', '', 0, {epoch}, 0, 0, 0, now(), '9999-12-31', {new})
+             VALUES ('', '', 0, 0, 0, 0, 0, now(), '9999-12-31', '')
              ON CONFLICT (name, owner) DO NOTHING"
         )
     }
 
-    fn replace_record(&self, old: &Record, new: &Record) -> String {
-        let (leases, epoch) = (&self.schema.leases, new.epoch());
-        let (old, new) = (Bytes(old.to_string()), Bytes(new.to_string()));
+    fn blank_record(&self, old: &Record) -> String {
+        let (leases, old) = (&self.schema.leases, Bytes(old.to_string()));
         format!(
-            "UPDATE {leases} SET token = {epoch}, label = {new},
+            "UPDATE {leases} SET label = '',
                  dump_check = CASE WHEN xmin = dump_check THEN {THIS_TRANSACTION} END
              WHERE {RECORD} AND label = {old}"
         )
     }
 
-    fn reset_dump_checks(&self, written: &Record) -> Vec<String> {
+    fn reset_dump_checks(&self) -> Vec<String> {
         let Schema {
             leases, markers, ..
         } = &self.schema;
-        let (written, for_ever) = (Bytes(written.to_string()), i64::MAX);
+        let for_ever = i64::MAX;
         vec![
             format!(
-                "UPDATE {leases} SET dump_check = {THIS_TRANSACTION}
-                 WHERE {RECORD} AND label = {written}"
+                "UPDATE {leases} SET dump_check = {THIS_TRANSACTION} WHERE {RECORD} AND label = ''"
             ),
             format!(
                 "INSERT INTO {markers} (name, last_run, keep_until, dump_check)
-                 SELECT '', 0, {for_ever}, dump_check FROM {leases}
-                 WHERE {RECORD} AND label = {written}
+                 SELECT '', 0, {for_ever}, dump_check FROM {leases} WHERE {RECORD} AND label = ''
                  ON CONFLICT (name) DO UPDATE SET dump_check = excluded.dump_check"
             ),
         ]
+    }
+
+    fn fill_record(&self, new: &Draft) -> String {
+        let (leases, new) = (&self.schema.leases, Stamped::new(new, "clock.micros"));
+        let (epoch, numbers, words) = (new.epoch, new.numbers, Bytes(new.words));
+        format!(
+            "WITH clock AS (SELECT {CLOCK} AS micros)
+             UPDATE {leases} SET token = {epoch}, label = concat_ws(' ', {numbers}, '')::bytea || {words}
+             FROM clock WHERE {RECORD} AND label = ''"
+        )
     }
 
     fn carry_over(&self, terms: &Terms, token: Token, confirmed: u64) -> Vec<String> {

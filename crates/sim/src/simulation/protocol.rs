@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use fencelock_core::backend::{Marker, Owner, Reading, Record};
+use fencelock_core::backend::{Draft, Marker, Owner, Reading, Record};
 use fencelock_core::{Mode, Token};
 
 use crate::simulation::plan::{Millis, Name, ProcessId};
@@ -34,7 +34,7 @@ pub(crate) enum Message {
     ReadRecord,
     ReplaceRecord {
         old: Option<Box<Record>>,
-        new: Box<Record>,
+        new: Box<Draft>,
         /// How many evictions the writer had seen, which its record makes up for.
         evictions: u32,
     },

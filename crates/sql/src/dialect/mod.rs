@@ -18,7 +18,7 @@ pub use self::driver::{Driver, Waiter, WakeUps, Woken};
 pub use self::leases::{Acquire, Key, LeaseStatements, Terms};
 pub use self::lists::{joined, list};
 pub use self::markers::MarkerStatements;
-pub use self::recovery::RecoveryStatements;
+pub use self::recovery::{RecoveryStatements, Stamped};
 
 /// A driver with all of its statements.
 pub trait Dialect: Driver + LeaseStatements + MarkerStatements + RecoveryStatements {}

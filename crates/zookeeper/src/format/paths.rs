@@ -54,6 +54,11 @@ impl Paths {
         format!("{}/{SIDE_NODE}/epoch-{number}", self.root)
     }
 
+    /// The node that shows the server's clock to one write of the record. `id` is never used twice.
+    pub(crate) fn stamp(&self, id: &str) -> String {
+        format!("{}/{SIDE_NODE}/stamp-{id}", self.root)
+    }
+
     /// The epoch that a child of the [format](Self::format)'s node stands for, if any.
     pub(crate) fn epoch_of(&self, node: &str) -> Option<u64> {
         node.strip_prefix("epoch-")?.parse().ok()

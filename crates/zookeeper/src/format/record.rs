@@ -2,11 +2,12 @@
 
 use std::time::SystemTime;
 
-use fencelock_core::backend::Record;
+use fencelock_core::backend::kit::uptime;
+use fencelock_core::backend::{Draft, Record};
 use fencelock_core::{Error, ErrorKind, Result};
 use zookeeper_client::{Acls, Client, CreateMode, Error as ZkError, Stat};
 
-use super::epoch::{Progress, leader_of, token_offset};
+use super::epoch::{Progress, leader_of, time_of, token_offset};
 use super::paths::Paths;
 use super::{children, root};
 use crate::error::AtPath;
@@ -75,12 +76,35 @@ impl Stored {
     }
 }
 
-/// Stores `new` if the record is still `old`. One transaction replaces the record and the epoch's
-/// node, and upgrades a root of format 1. `last_token` is the greatest that this client knows of.
+/// Stores `new` if the record is still `old`. `last_token` is the greatest that this client knows of.
+///
+/// A transaction cannot read the server's clock. So a node is created first for its time, and the
+/// write fails without that node, as it does if the root was deleted in between.
 pub(crate) async fn replace(
     client: &Client,
     (paths, acls): (&Paths, Acls<'_>),
+    (old, new): (Option<&Record>, &Draft),
+    last_token: Option<i64>,
+) -> Result<()> {
+    let id = format!("{:x}-{}", client.session_id().0, uptime().as_nanos());
+    let (stamp, ephemeral) = (paths.stamp(&id), CreateMode::Ephemeral.with_acls(acls));
+    let created = client.create(&stamp, &[], &ephemeral).await;
+    let Some((stat, _)) = created.found_at(&paths.format())? else {
+        return Ok(());
+    };
+    let new = new.stamped(time_of(stat.ctime));
+    let written = write(client, (paths, acls), (old, &new), &stamp, last_token).await;
+    let deleted = client.delete(&stamp, None).await.found_at(&stamp);
+    written.and(deleted.map(drop))
+}
+
+/// One transaction checks that `stamp` is still there, replaces the record and the epoch's node, and
+/// upgrades a root of format 1.
+async fn write(
+    client: &Client,
+    (paths, acls): (&Paths, Acls<'_>),
     (old, new): (Option<&Record>, &Record),
+    stamp: &str,
     last_token: Option<i64>,
 ) -> Result<()> {
     let stored = Stored::read(client, paths).await?;
@@ -106,6 +130,7 @@ pub(crate) async fn replace(
 
     let persistent = CreateMode::Persistent.with_acls(acls);
     let mut step = client.new_multi_writer();
+    step.add_check_version(stamp, 0).at(stamp)?;
     match &stored {
         Some(stored) => step.add_set_data(&path, data.as_bytes(), Some(stored.version)),
         None => step.add_create(&path, data.as_bytes(), &persistent),

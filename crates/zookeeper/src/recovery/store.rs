@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use fencelock_core::Result;
 use fencelock_core::backend::kit::uptime;
-use fencelock_core::backend::{Reading, Record, RecordStore, async_trait};
+use fencelock_core::backend::{Draft, Reading, Record, RecordStore, async_trait};
 use parking_lot::Mutex;
 
 use super::boot::Boot;
@@ -168,7 +168,7 @@ impl RecordStore for Store {
         Ok(reading)
     }
 
-    async fn replace(&self, old: Option<&Record>, new: &Record) -> Result<()> {
+    async fn replace(&self, old: Option<&Record>, new: &Draft) -> Result<()> {
         *self.last.lock() = None;
         let write = |session: Arc<Session>| async move {
             let (client, config) = (session.client()?, &self.sessions.config);

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::time::timeout;
 
-use super::{Epoch, Reading, Record, RecordStore};
+use super::{Draft, Epoch, Reading, Record, RecordStore};
 use crate::backend::kit::{BatchRunner, Batcher};
 use crate::clock::{Moment, Stopwatch};
 use crate::limits::{CALL_TIMEOUT, HORIZON};
@@ -106,7 +106,8 @@ impl Reader {
             if reading.record.as_ref() == Some(&record) {
                 return Ok(self.confirm(record, &reading, sent));
             }
-            self.store.replace(reading.record.as_ref(), &record).await?;
+            let draft = Draft::new(&reading, record);
+            self.store.replace(reading.record.as_ref(), &draft).await?;
         }
         Err(Error::new(
             ErrorKind::Unreachable,

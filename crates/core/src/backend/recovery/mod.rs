@@ -2,6 +2,7 @@
 //! back or has stopped.
 
 mod checker;
+mod draft;
 mod epoch;
 mod heartbeat;
 mod record;
@@ -14,6 +15,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use self::checker::Checker;
+pub use self::draft::Draft;
 pub(crate) use self::epoch::Dependant;
 pub use self::epoch::Epoch;
 use self::heartbeat::Heartbeat;

@@ -124,6 +124,20 @@ impl Record {
         self.cause == Cause::Loss
     }
 
+    /// The same record, had its epoch begun `delay` microseconds later.
+    pub(super) fn delayed_by(&self, delay: u64) -> Self {
+        let epoch = self.epoch.saturating_add(delay);
+        Self {
+            epoch,
+            oldest_epoch: match self.oldest_epoch == self.epoch {
+                true => epoch,
+                false => self.oldest_epoch,
+            },
+            opens_at: self.opens_at.saturating_add(delay),
+            ..self.clone()
+        }
+    }
+
     fn short_pause(&self) -> Option<Duration> {
         match self.cause {
             Cause::First => Some(FIRST_PAUSE),
@@ -206,7 +220,7 @@ fn micros(span: Duration) -> u64 {
     span.as_micros().try_into().unwrap_or(u64::MAX)
 }
 
-fn since_1970(time: SystemTime) -> u64 {
+pub(super) fn since_1970(time: SystemTime) -> u64 {
     micros(time.duration_since(UNIX_EPOCH).unwrap_or_default())
 }
 

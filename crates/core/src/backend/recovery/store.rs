@@ -1,6 +1,6 @@
 use async_trait::async_trait;
 
-use super::{Reading, Record};
+use super::{Draft, Reading, Record};
 use crate::Result;
 use crate::clock::Clock;
 
@@ -15,9 +15,12 @@ pub trait RecordStore: Send + Sync + 'static {
     /// unless the server was still the only primary then, give or take two seconds.
     async fn read(&self) -> Result<Reading>;
 
-    /// Stores `new` if the record is still `old`, in one atomic step. Otherwise it does nothing,
-    /// which is no error.
-    async fn replace(&self, old: Option<&Record>, new: &Record) -> Result<()>;
+    /// Stores `new`, [stamped](Draft::stamped) with the server's clock, if the record is still `old`,
+    /// in one atomic step. Otherwise it does nothing, which is no error.
+    ///
+    /// The server must not be able to forget between the stamp and the write, however late or often
+    /// the request arrives. So read the clock in that step, and not in an earlier request.
+    async fn replace(&self, old: Option<&Record>, new: &Draft) -> Result<()>;
 
     /// As [`Backend::clock`](crate::backend::Backend::clock).
     fn clock(&self) -> Clock {

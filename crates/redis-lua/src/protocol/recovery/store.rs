@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use fencelock_core::backend::{Reading, Record, RecordStore, async_trait};
+use fencelock_core::backend::{Draft, Reading, Record, RecordStore, async_trait};
 use fencelock_core::{Error, ErrorKind, Result};
 use fred::types::Value;
 use futures_util::future::join_all;
@@ -166,7 +166,7 @@ impl RecordStore for Store {
 
     /// The ids that go with the record are those that were read. If the server has changed since,
     /// the next reading therefore finds that too.
-    async fn replace(&self, old: Option<&Record>, new: &Record) -> Result<()> {
+    async fn replace(&self, old: Option<&Record>, new: &Draft) -> Result<()> {
         let Some((node, reply)) = self.last_reply.lock().clone() else {
             return Ok(());
         };
@@ -177,7 +177,8 @@ impl RecordStore for Store {
         };
         let run = (self.begin(&REPLACE_RECORD, self.state_slot()))
             .arg(old.map(Record::to_string).unwrap_or_default())
-            .arg(new)
+            .arg(new.unstamped())
+            .arg(new.made_at().map(|at| at.to_string()).unwrap_or_default())
             .args([field(&reply, "replid"), field(&reply, "slots")])
             .arg(view::oldest_format(self.view.lock().saw_format_1))
             .args(new_slots.iter().map(|slot| self.keyspace.counter(*slot)));

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use fencelock_core::backend::Record;
 use fencelock_core::backend::kit::{FULL_PAUSE, HORIZON, deadline};
+use fencelock_core::backend::{Draft, Record};
 
 use super::server::{Lease, TTL, Uncovered};
 use super::state::{Recovery, Safeguard, State, Who};
@@ -57,8 +57,9 @@ impl Recovery {
         let known = state.clients[who as usize].known.as_ref().map(|it| &it.0);
         let due = self.due(state, known, who == Who::Holder && state.lease_missing);
         if state.server.record.as_ref() != Some(&due) {
+            let draft = Draft::new(&state.server.reading(), due);
             state.clients[who as usize].replacing =
-                Some((state.server.record.clone(), due, state.server.went_back));
+                Some((state.server.record.clone(), draft, state.server.went_back));
             return;
         }
         if who == Who::Holder {
@@ -79,7 +80,10 @@ impl Recovery {
     pub(super) fn replace(&self, state: &mut State, who: Who) -> Option<()> {
         let (old, new, saw_eviction) = state.clients[who as usize].replacing.take()?;
         if state.server.record == old {
-            state.server.record = Some(new);
+            state.server.record = Some(match self.has(Safeguard::StampingTheRecordAtTheWrite) {
+                true => new.stamped(state.server.clock),
+                false => new.unstamped().clone(),
+            });
             state.server.went_back &=
                 !saw_eviction && self.has(Safeguard::ClearingOnlyAnEvictionThatWasSeen);
         }

@@ -8,7 +8,7 @@ mod client;
 mod server;
 mod state;
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use fencelock_core::backend::Record;
 use stateright::{Model, Property};
@@ -36,6 +36,7 @@ pub(super) fn explore() -> impl Iterator<Item = Finding> {
         Safeguard::ShortPause,
         Safeguard::ObjectingToAShortPause,
         Safeguard::CheckingTheRecordAtTheGrant,
+        Safeguard::StampingTheRecordAtTheWrite,
     ];
     let uncovered = [
         Uncovered::OperatorBreaksTheLock,
@@ -63,13 +64,8 @@ pub(super) fn explore() -> impl Iterator<Item = Finding> {
         }
         finding
     });
-    let one_fault_too_many = || {
-        let subject = "recovery when a first record is held up until after a later flush";
-        Finding::expecting(false, subject.into(), Recovery::WithALateFirstRecord)
-    };
     std::iter::once_with(shipped)
         .chain(variants)
-        .chain(std::iter::once_with(one_fault_too_many))
         .chain(uncovered)
 }
 
@@ -86,7 +82,7 @@ enum Action {
 
 impl Recovery {
     /// The faults that the fault model covers in this state.
-    fn faults(&self, state: &State) -> Vec<Fault> {
+    fn faults(state: &State) -> Vec<Fault> {
         let mut faults = vec![
             Fault::Crash,
             Fault::DurableRestart,
@@ -98,18 +94,6 @@ impl Recovery {
             faults.extend([Fault::Restore, Fault::Flush]);
         } else if !state.has_had_a_fault && state.clients[Who::Rival as usize].known.is_some() {
             faults.push(Fault::Flush);
-        }
-        // A first record hides a later flush if it arrives with its pause spent, or bears the very
-        // number of the record that was flushed. That takes more than two faults, and has a variant.
-        let hides_a_flush = |(old, new, _): &(Option<Record>, Record, bool)| {
-            let began = UNIX_EPOCH + Duration::from_micros(new.epoch());
-            let is_late = began + HEARTBEAT < state.server.clock;
-            let ties = state.server.record.as_ref().map(Record::epoch) == Some(new.epoch());
-            old.is_none() && new.pauses_briefly() && (is_late || ties)
-        };
-        let mut writes = state.clients.iter().flat_map(|it| &it.replacing);
-        if *self != Self::WithALateFirstRecord && writes.any(hides_a_flush) {
-            faults.retain(|fault| *fault != Fault::Flush);
         }
         faults
     }
@@ -170,7 +154,7 @@ impl Model for Recovery {
             return;
         }
         if state.budget >= SECOND_FAULT_COSTS && !matches!(self, Self::After(_)) {
-            actions.extend(self.faults(state).into_iter().map(Action::Strike));
+            actions.extend(Self::faults(state).into_iter().map(Action::Strike));
         }
         if !state.has_had_a_fault {
             return;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fencelock_core::backend::Record;
+use fencelock_core::backend::{Draft, Record};
 
 use super::server::{Server, Uncovered};
 
@@ -18,14 +18,13 @@ pub(super) enum Safeguard {
     ShortPause,
     ObjectingToAShortPause,
     CheckingTheRecordAtTheGrant,
+    StampingTheRecordAtTheWrite,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Recovery {
     Shipped,
     Without(Safeguard),
-    /// As shipped, but a first record may also be held up until after a later flush.
-    WithALateFirstRecord,
     After(Uncovered),
 }
 
@@ -55,7 +54,7 @@ pub(super) struct Client {
     pub(super) known: Option<(Record, Duration, bool)>,
     /// The record that it has read, the one that it is about to put in its place, and whether it
     /// has seen an eviction.
-    pub(super) replacing: Option<(Option<Record>, Record, bool)>,
+    pub(super) replacing: Option<(Option<Record>, Draft, bool)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, SystemTime};
 
 use fencelock_core::backend::{
-    Backend, Capabilities, Clock, Lease, Marker, Randomness, Reading, Record, RecordStore,
+    Backend, Capabilities, Clock, Draft, Lease, Marker, Randomness, Reading, Record, RecordStore,
     Recovery, Request, async_trait,
 };
 use fencelock_core::{Locks, Result};
@@ -104,7 +104,7 @@ impl RecordStore for Store {
         }
     }
 
-    async fn replace(&self, old: Option<&Record>, new: &Record) -> Result<()> {
+    async fn replace(&self, old: Option<&Record>, new: &Draft) -> Result<()> {
         let replace = Message::ReplaceRecord {
             old: old.cloned().map(Box::new),
             new: Box::new(new.clone()),

@@ -131,8 +131,9 @@ impl Node {
                 evictions,
             } => {
                 if self.data.record.as_ref() == old.as_deref() {
+                    let new = new.stamped(clock(now));
                     checker.record_replaced(new.pause_left(clock(now)).unwrap_or_default());
-                    self.data.record = Some(Record::clone(new));
+                    self.data.record = Some(new);
                     self.data.evictions_seen = evictions.min(self.data.evictions);
                 }
                 Reply::Done
