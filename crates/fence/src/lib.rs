@@ -4,8 +4,10 @@
 
 pub mod commit;
 
+mod driver;
 mod key;
 mod table;
 
+pub use crate::driver::diagnose_usage;
 pub use crate::key::Key;
 pub use crate::table::Table;

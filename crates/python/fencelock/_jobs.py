@@ -6,8 +6,8 @@ from typing import TypeVar
 from . import _native
 from ._errors import Closed
 from ._guard import Guard, blocking, wait
-from ._lifecycle import Connection
-from ._shared import Run, enclosing, log
+from ._requests import JobRequest
+from ._shared import Run, log
 from ._values import Outcome
 
 T = TypeVar("T")
@@ -16,18 +16,13 @@ T = TypeVar("T")
 class Once:
     """Work that runs at most once for its key."""
 
-    def __init__(
-        self, connection: Connection, request: Callable[[], _native.JobRequest]
-    ) -> None:
-        self._connection = connection
+    def __init__(self, request: JobRequest) -> None:
         self._request = request
 
     def run(self, work: Callable[[Run], T]) -> Outcome[T]:
         """Calls `work` under the job's lock if it is due. An exception counts as a failed run."""
         work = blocking(work)
-        started = wait(
-            self._connection.client.start(self._request(), False, enclosing())
-        )
+        started = wait(self._request.start(waits=False))
         if not isinstance(started, _native.Hold):
             return Outcome(started)
         with Guard(started):
@@ -45,9 +40,7 @@ class Job(Once):
         work = blocking(work)
         while True:
             try:
-                hold = wait(
-                    self._connection.client.start(self._request(), True, enclosing())
-                )
+                hold = wait(self._request.start(waits=True))
             except Closed:
                 return
             assert isinstance(hold, _native.Hold)

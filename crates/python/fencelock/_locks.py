@@ -4,12 +4,12 @@ import builtins
 from collections.abc import Iterable
 from typing import Self, Unpack
 
-from . import _native, _values
+from . import _native, _requests, _values
 from ._guard import wait
 from ._handles import Election, Mutex, RwLock, Semaphore
 from ._jobs import Job, Once
 from ._lifecycle import Connection
-from ._shared import Options, Time, checked, names_of
+from ._shared import Options, Time
 from ._values import Holder, JobStatus, Status
 
 
@@ -24,11 +24,11 @@ class Locks:
 
     def mutex(self, name: str, **options: Unpack[Options]) -> Mutex:
         """A lock with one holder at a time."""
-        return Mutex(self._connection, [name], options, False)
+        return Mutex(_requests.mutex(self._connection, name, options))
 
     def all(self, names: Iterable[str], **options: Unpack[Options]) -> Mutex:
         """The mutexes of several names as one: all are taken or none. Its guard has `token_of`."""
-        return Mutex(self._connection, names_of(names), options, True)
+        return Mutex(_requests.several(self._connection, names, options))
 
     def rwlock(self, name: str, **options: Unpack[Options]) -> RwLock:
         """A lock for many readers or one writer."""
@@ -38,7 +38,7 @@ class Locks:
         self, name: str, permits: int, **options: Unpack[Options]
     ) -> Semaphore:
         """A lock for up to `permits` holders."""
-        return Semaphore(self._connection, name, permits, options)
+        return Semaphore(_requests.permit(self._connection, name, permits, options))
 
     def election(self, name: str, **options: Unpack[Options]) -> Election:
         """An election of one leader."""
@@ -59,12 +59,16 @@ class Locks:
         An occurrence that cannot start within `deadline` is skipped. A failed run is repeated up
         to `retries` times.
         """
-        values = checked(options)
         return Job(
-            self._connection,
-            lambda: _native.JobRequest.cron(
-                name, expression, time_zone, deadline, retries, values
-            ),
+            _requests.cron(
+                self._connection,
+                name,
+                expression,
+                time_zone,
+                deadline,
+                retries,
+                options,
+            )
         )
 
     def once_per(
@@ -78,12 +82,16 @@ class Locks:
         **options: Unpack[Options],
     ) -> Job:
         """A job that runs once in each `period`, counted from the Unix epoch plus `offset`."""
-        values = checked(options)
         return Job(
-            self._connection,
-            lambda: _native.JobRequest.once_per(
-                name, period, offset, tolerance, retry_failed_runs, values
-            ),
+            _requests.once_per(
+                self._connection,
+                name,
+                period,
+                offset,
+                tolerance,
+                retry_failed_runs,
+                options,
+            )
         )
 
     def once(
@@ -95,12 +103,10 @@ class Locks:
         **options: Unpack[Options],
     ) -> Once:
         """Work that runs at most once for `key`, as for a webhook that is delivered twice."""
-        values = checked(options)
         return Once(
-            self._connection,
-            lambda: _native.JobRequest.once(
-                key, remember_for, retry_failed_runs, values
-            ),
+            _requests.once(
+                self._connection, key, remember_for, retry_failed_runs, options
+            )
         )
 
     def status(self, name: str) -> Status:

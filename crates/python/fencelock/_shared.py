@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 import threading
-from collections.abc import Iterable
 from contextvars import ContextVar
 from datetime import datetime, timedelta
 from typing import TypeAlias, TypedDict
@@ -32,21 +31,6 @@ class Options(TypedDict, total=False):
     """What `status` shows as the holder. The default is `host:pid`."""
     reentrant: bool
     """Gives a nested guard inside the lock's own `with` block, and no `AlreadyHeld`."""
-
-
-def checked(options: Options) -> tuple[object, ...]:
-    """The values in the order in which `request.rs` reads them, which is that of `Options`."""
-    if unknown := options.keys() - Options.__optional_keys__:
-        known = ", ".join(sorted(Options.__optional_keys__))
-        advice = "; a wait's timeout goes to lock()" if "timeout" in unknown else ""
-        raise TypeError(f"unknown option {min(unknown)!r}: use {known}{advice}")
-    return tuple(map(options.get, Options.__annotations__))
-
-
-def names_of(names: Iterable[str]) -> list[str]:
-    if isinstance(names, str):
-        raise TypeError("give a list of names, or call mutex() for one")
-    return list(names)
 
 
 def log_warnings() -> None:

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use clap::{ValueHint, value_parser};
 
+use super::hold::Hold;
 use crate::{duration, instant};
 
 #[derive(clap::Args)]
@@ -26,13 +27,8 @@ pub(crate) struct Cron {
     #[arg(long, value_name = "N", default_value_t = 0)]
     pub(crate) retries: u32,
 
-    /// How long the lock outlives a holder that dies or is cut off
-    #[arg(long, value_name = "TIME", value_parser = duration::parse, default_value = "30s")]
-    pub(crate) ttl: Duration,
-
-    /// What status and jobs show as the holder [default: host:pid]
-    #[arg(long, value_name = "TEXT")]
-    pub(crate) label: Option<String>,
+    #[command(flatten)]
+    pub(crate) hold: Hold,
 
     /// Report each run's start on stderr
     #[arg(short, long)]

@@ -1,5 +1,6 @@
 //! The command line. Its doc comments are the text of `--help` and of the man page.
 
+mod hold;
 mod jobs;
 mod run;
 
@@ -83,7 +84,7 @@ pub(crate) enum Command {
     },
     /// Print the SQL that creates the tables: MySQL's, unless the URL is PostgreSQL's
     ///
-    /// They are those of the URL's backend or, without a URL, of both.
+    /// They are those of the URL's backend or, without a URL, of both MySQL backends.
     Schema,
     /// Print a shell's completion script
     Completions {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::ValueHint;
 
+use super::hold::Hold;
 use crate::{duration, exit};
 
 #[derive(clap::Args)]
@@ -55,13 +56,8 @@ pub(crate) struct Run {
     #[arg(long, requires = "once_per")]
     pub(crate) retry_failed: bool,
 
-    /// How long the lock outlives a holder that dies or is cut off
-    #[arg(long, value_name = "TIME", value_parser = duration::parse, default_value = "30s")]
-    pub(crate) ttl: Duration,
-
-    /// What status shows as the holder [default: host:pid]
-    #[arg(long, value_name = "TEXT")]
-    pub(crate) label: Option<String>,
+    #[command(flatten)]
+    pub(crate) hold: Hold,
 
     /// Report a long wait, a busy lock, the grant and a skipped period on stderr
     #[arg(short, long)]

@@ -44,9 +44,9 @@ pub(crate) async fn cron(servers: Servers<'_>, options: &Cron) -> Outcome {
 
 fn job(locks: &Locks, options: &Cron) -> fencelock::Cron {
     let job = locks.cron(&options.name, &options.expression);
-    let job = job.ttl(options.ttl).retries(options.retries);
+    let job = job.ttl(options.hold.ttl).retries(options.retries);
     let job = options.tz.iter().fold(job, fencelock::Cron::time_zone);
-    let job = options.label.iter().fold(job, fencelock::Cron::label);
+    let job = options.hold.label.iter().fold(job, fencelock::Cron::label);
     (options.deadline.into_iter()).fold(job, fencelock::Cron::deadline)
 }
 

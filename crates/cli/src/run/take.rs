@@ -48,7 +48,7 @@ impl Granted {
 /// The handles share these methods but no trait.
 macro_rules! configured {
     ($handle:expr, $options:expr) => {
-        match (&$options.label, $handle.ttl($options.ttl)) {
+        match (&$options.hold.label, $handle.ttl($options.hold.ttl)) {
             (Some(label), handle) => handle.label(label),
             (None, handle) => handle,
         }

@@ -2,11 +2,14 @@
 
 use std::process::Command;
 
+use fencelock::postgres::sqlx::{self, Connection, PgConnection};
 use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::once_per::{DAY, daily};
-use crate::rig::{ALL, Exits, Process, REDIS, Rig, is_alive, ps, send, trials, until};
+use crate::rig::{
+    ALL, Backend, Exits, Process, REDIS, Rig, block_on, is_alive, ps, send, trials, until,
+};
 
 trials! {
     ALL => [three_hosts_that_are_killed_in_turn_never_run_an_instant_twice],
@@ -19,6 +22,7 @@ trials! {
         a_command_dies_with_it,
         jobs_shows_a_run_and_check_fails_for_a_failed_or_unknown_job,
     ],
+    [Backend::Postgres] => [term_waits_for_a_slow_server_that_is_spending_an_occurrence],
     REDIS.into_iter().filter(|_| cfg!(target_os = "linux")) => [
         it_reaps_daemons_and_outlives_an_upgrade_of_its_own_file,
     ],
@@ -111,6 +115,43 @@ fn term_ends_it_after_the_run_in_progress_and_a_second_is_passed_on(rig: &Rig) {
     host.exits(0);
     assert_eq!((rig.lines("done").len(), rig.lines("pid").len()), (1, 2));
     assert_eq!(job(rig)["last_run"]["outcome"], "succeeded");
+    rig.assert_free();
+}
+
+/// A lock on the job's row holds up the write that spends an occurrence, and no other request.
+fn term_waits_for_a_slow_server_that_is_spending_an_occurrence(rig: &Rig) {
+    const LOCK_ROW: &str = "SELECT FROM fencelock_markers WHERE name = $1 FOR UPDATE";
+    const HELD_UP: &str = "SELECT virtualtransaction FROM pg_locks
+        WHERE NOT granted AND pg_backend_pid() = ANY(pg_blocking_pids(pid))";
+    let mut host = Process::start(&mut cron(rig, "", "echo $FENCELOCK_SCHEDULED_FOR >> runs"));
+    let mut db = block_on(PgConnection::connect(&rig.url())).unwrap();
+    until_lines(rig, "runs", 1);
+    until("a moment between two runs", || {
+        block_on(sqlx::raw_sql("ROLLBACK; BEGIN").execute(&mut db)).unwrap();
+        block_on(
+            sqlx::query(LOCK_ROW)
+                .bind(rig.name.as_bytes())
+                .execute(&mut db),
+        )
+        .unwrap();
+        (job(rig)["last_run"]["outcome"] == "succeeded").then_some(())
+    });
+    let runs_before = rig.lines("runs").len();
+    let mut held_up =
+        || -> Vec<String> { block_on(sqlx::query_scalar(HELD_UP).fetch_all(&mut db)).unwrap() };
+    let first = until("the write to be held up", || held_up().pop());
+
+    send(Signal::TERM, host.pid());
+    until("the write to time out and be repeated", || {
+        host.assert_running();
+        held_up().into_iter().find(|write| *write != first)
+    });
+    block_on(db.close()).unwrap();
+    host.exits(0);
+    let (runs, last) = (rig.lines("runs"), &job(rig)["last_run"]);
+    assert_eq!(runs.len(), runs_before + 1);
+    assert_eq!(last["scheduled_for"], runs[runs_before]);
+    assert_eq!(last["outcome"], "succeeded");
     rig.assert_free();
 }
 

@@ -1,6 +1,7 @@
 //! Why a call to the fence failed, and what to do next.
 
 use fencelock_core::{Error, ErrorKind};
+use fencelock_fence::diagnose_usage;
 
 use crate::error::{CONTENTION, describe, diagnose, state};
 
@@ -31,19 +32,7 @@ pub(super) fn from_driver(error: sqlx::Error) -> Error {
             ErrorKind::Unreachable,
             "look for a long transaction on the row, or a schema change on the table",
         ),
-        (_, sqlx::Error::ColumnDecode { .. }) => {
-            (ErrorKind::InvalidInput, "read it as another type")
-        }
-        // sqlx reports a server that is down in this way too.
-        (_, sqlx::Error::PoolTimedOut) => (
-            ErrorKind::Unreachable,
-            "check that PostgreSQL is up, and that the pool has a connection to spare",
-        ),
-        (_, sqlx::Error::PoolClosed) => (
-            ErrorKind::Closed,
-            "close the pool only after `Locks::close` has returned",
-        ),
-        _ => diagnose(&error),
+        _ => diagnose_usage(&error).unwrap_or_else(|| diagnose(&error)),
     };
     describe("", error, diagnosis)
 }

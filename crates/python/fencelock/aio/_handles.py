@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from .. import _native
+from .. import _requests
 from .._errors import Lost, Transient
 from .._lifecycle import Connection
-from .._shared import Options, Time, checked, enclosing, log
+from .._requests import LockRequest
+from .._shared import Options, Time, log
 from .._values import Leader
 from ._calls import wait
 from ._guard import Acquiring, Guard
@@ -15,106 +16,69 @@ from ._guard import Acquiring, Guard
 T = TypeVar("T")
 
 
-class _Taker:
-    """It makes its request for each call, since a fork can replace the native classes."""
+async def _take(request: LockRequest, timeout: Time | None) -> Guard:
+    hold = await wait(request.take(waits=True, timeout=timeout))
+    assert hold is not None
+    return Guard(hold, request.is_of_several)
 
-    def __init__(
-        self,
-        connection: Connection,
-        request: Callable[[], _native.LockRequest],
-        is_of_several: bool = False,
-    ) -> None:
-        self._connection = connection
-        self._request = request
-        self._is_of_several = is_of_several
 
-    async def wait(self, timeout: Time | None) -> Guard:
-        hold = await wait(
-            self._connection.client.take(self._request(), True, timeout, enclosing())
-        )
-        assert hold is not None
-        return Guard(hold, self._is_of_several)
-
-    async def attempt(self) -> Guard | None:
-        hold = await wait(
-            self._connection.client.take(self._request(), False, None, enclosing())
-        )
-        return hold and Guard(hold, self._is_of_several)
+async def _try_take(request: LockRequest) -> Guard | None:
+    hold = await wait(request.take(waits=False))
+    return hold and Guard(hold, request.is_of_several)
 
 
 class Mutex:
     """A lock with one holder at a time."""
 
-    def __init__(
-        self,
-        connection: Connection,
-        names: list[str],
-        options: Options,
-        is_of_several: bool,
-    ) -> None:
-        values = checked(options)
-        self._taker = _Taker(
-            connection,
-            lambda: _native.LockRequest.exclusive(names, values),
-            is_of_several,
-        )
+    def __init__(self, request: LockRequest) -> None:
+        self._request = request
 
     def lock(self, timeout: Time | None = None) -> Acquiring:
         """Waits for the lock. After `timeout` it raises `TimedOut`, or why the server failed."""
-        return Acquiring(self._taker.wait(timeout))
+        return Acquiring(_take(self._request, timeout))
 
     async def try_lock(self) -> Guard | None:
         """Takes the lock, or gives `None` if another holds it or waits for it."""
-        return await self._taker.attempt()
+        return await _try_take(self._request)
 
 
 class RwLock:
     """A lock for many readers or one writer."""
 
     def __init__(self, connection: Connection, name: str, options: Options) -> None:
-        values = checked(options)
-        self._reader = _Taker(
-            connection, lambda: _native.LockRequest.read(name, values)
-        )
-        self._writer = _Taker(
-            connection, lambda: _native.LockRequest.exclusive([name], values)
-        )
+        self._read = _requests.read(connection, name, options)
+        self._write = _requests.mutex(connection, name, options)
 
     def read(self, timeout: Time | None = None) -> Acquiring:
         """Waits for a read lock, as `Mutex.lock` does."""
-        return Acquiring(self._reader.wait(timeout))
+        return Acquiring(_take(self._read, timeout))
 
     async def try_read(self) -> Guard | None:
         """Takes a read lock, or gives `None`."""
-        return await self._reader.attempt()
+        return await _try_take(self._read)
 
     def write(self, timeout: Time | None = None) -> Acquiring:
         """Waits for the write lock, which is the mutex of the same name."""
-        return Acquiring(self._writer.wait(timeout))
+        return Acquiring(_take(self._write, timeout))
 
     async def try_write(self) -> Guard | None:
         """Takes the write lock, or gives `None`."""
-        return await self._writer.attempt()
+        return await _try_take(self._write)
 
 
 class Semaphore:
     """A lock for a number of holders."""
 
-    def __init__(
-        self, connection: Connection, name: str, permits: int, options: Options
-    ) -> None:
-        values = checked(options)
-        self._taker = _Taker(
-            connection, lambda: _native.LockRequest.permit(name, permits, values)
-        )
+    def __init__(self, request: LockRequest) -> None:
+        self._request = request
 
     def acquire(self, timeout: Time | None = None) -> Acquiring:
         """Waits for a permit, as `Mutex.lock` does."""
-        return Acquiring(self._taker.wait(timeout))
+        return Acquiring(_take(self._request, timeout))
 
     async def try_acquire(self) -> Guard | None:
         """Takes a permit, or gives `None`."""
-        return await self._taker.attempt()
+        return await _try_take(self._request)
 
 
 class Election:
@@ -127,11 +91,11 @@ class Election:
 
     def campaign(self, value: str, timeout: Time | None = None) -> Acquiring:
         """Waits to lead, with a `value` that others can read. Release the guard to resign."""
-        return Acquiring(self._candidate(value).wait(timeout))
+        return Acquiring(_take(self._candidate(value), timeout))
 
     async def try_campaign(self, value: str) -> Guard | None:
         """Leads if nobody else leads or waits to."""
-        return await self._candidate(value).attempt()
+        return await _try_take(self._candidate(value))
 
     async def leader(self) -> Leader | None:
         """Asks the server who leads."""
@@ -161,9 +125,5 @@ class Election:
                 if lost.name != self._name:
                     raise
 
-    def _candidate(self, value: str) -> _Taker:
-        values = checked({**self._options, "label": value})
-        return _Taker(
-            self._connection,
-            lambda: _native.LockRequest.exclusive([self._name], values),
-        )
+    def _candidate(self, value: str) -> LockRequest:
+        return _requests.candidate(self._connection, self._name, value, self._options)

@@ -5,8 +5,8 @@ from typing import TypeVar
 
 from .. import _native
 from .._errors import Closed
-from .._lifecycle import Connection
-from .._shared import Run, enclosing, log
+from .._requests import JobRequest
+from .._shared import Run, log
 from .._values import Outcome
 from ._calls import wait
 from ._guard import Guard
@@ -17,17 +17,12 @@ T = TypeVar("T")
 class Once:
     """Work that runs at most once for its key."""
 
-    def __init__(
-        self, connection: Connection, request: Callable[[], _native.JobRequest]
-    ) -> None:
-        self._connection = connection
+    def __init__(self, request: JobRequest) -> None:
         self._request = request
 
     async def run(self, work: Callable[[Run], Awaitable[T]]) -> Outcome[T]:
         """Calls `work` under the job's lock if it is due. An exception counts as a failed run."""
-        started = await wait(
-            self._connection.client.start(self._request(), False, enclosing())
-        )
+        started = await wait(self._request.start(waits=False))
         if not isinstance(started, _native.Hold):
             return Outcome(started)
         async with Guard(started):
@@ -44,9 +39,7 @@ class Job(Once):
         """
         while True:
             try:
-                hold = await wait(
-                    self._connection.client.start(self._request(), True, enclosing())
-                )
+                hold = await wait(self._request.start(waits=True))
             except Closed:
                 return
             assert isinstance(hold, _native.Hold)
