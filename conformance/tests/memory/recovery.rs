@@ -30,6 +30,7 @@ fencelock_conformance::cases! {
         a_release_of_a_forgotten_lock_is_no_loss,
         a_holder_that_hears_nothing_stops_at_the_horizon_for_good,
         a_holder_that_misses_a_first_start_is_told_at_its_next_answer,
+        the_newest_of_many_locks_objects_within_the_short_pause,
         a_thousand_long_leases_cost_two_requests_a_second,
         a_lock_after_a_long_idle_time_takes_one_request,
         a_closed_client_sends_nothing,
@@ -237,6 +238,24 @@ async fn a_holder_that_misses_a_first_start_is_told_at_its_next_answer(_: Contex
     holder.link().heal();
     sleep(SECOND).await;
     ensure!(!guard.is_held());
+    Ok(())
+}
+
+/// On this link, reclaiming the older locks takes longer than that pause.
+async fn the_newest_of_many_locks_objects_within_the_short_pause(_: Context) -> Result<()> {
+    let server = Server::new();
+    server.state().durable = true;
+    let holder = client(&server).await?;
+    let mutexes = Vec::from_iter((0..2000).map(|n| holder.mutex(n.to_string()).ttl(HOUR)));
+    let older = try_join_all(mutexes.iter().map(|mutex| mutex.lock())).await?;
+    sleep(HORIZON).await;
+    let snapshot = server.state().data.clone();
+    let newest = holder.mutex("newest").ttl(HOUR).lock().await?;
+    sleep(10 * SECOND).await;
+    (holder.link()).delay(Direction::Both, Duration::from_millis(75));
+    go_back(&server, snapshot);
+    sleep(2 * HORIZON).await;
+    ensure!(newest.is_held() && older.iter().all(|guard| guard.is_held()));
     Ok(())
 }
 

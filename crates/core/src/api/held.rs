@@ -7,9 +7,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, SystemTime};
 
-use futures_util::future::select_all;
-
-use super::leases::{Leases, of_name};
+use super::leases::Leases;
 use super::reentry;
 use crate::engine::ActiveLease;
 use crate::{Error, Result, Token};
@@ -81,7 +79,7 @@ impl<N> Held<N> {
 
     /// The fencing token of one of several names.
     pub fn token_of(&self, name: &str) -> Option<Token> {
-        of_name(&self.leases, name).last().map(|lease| lease.token)
+        self.leases.of_name(name).last().map(|lease| lease.token)
     }
 
     /// The ttl that the server really granted, which may differ from the one asked for.
@@ -98,7 +96,7 @@ impl<N> Held<N> {
     /// It turns false before the server can grant the lock to another. It asks no server and reads
     /// a clock that counts suspend, so it is right even when the runtime has stalled.
     pub fn is_held(&self) -> bool {
-        self.leases.iter().all(|lease| lease.is_held())
+        self.leases.check().is_ok()
     }
 
     /// How long [`is_held`](Self::is_held) stays true if the server is not heard from again. On a
@@ -119,14 +117,7 @@ impl<N> Held<N> {
     ///
     /// Dropping the future changes nothing.
     pub async fn lost(&self) -> Error {
-        match &*self.leases {
-            [lease] => lease.ended().await,
-            leases => {
-                select_all(leases.iter().map(|lease| Box::pin(lease.ended())))
-                    .await
-                    .0
-            }
-        }
+        self.leases.ended().await
     }
 
     /// Fails unless the lock is still held. Call it just before a side effect.
@@ -144,7 +135,7 @@ impl<N> Held<N> {
     ///
     /// [`Lost`](crate::ErrorKind::Lost), which names the cause.
     pub fn check(&self) -> Result<()> {
-        self.least(ActiveLease::time_left).map(drop)
+        self.leases.check()
     }
 
     /// For a backend's own API: what it [attached](crate::backend::Grant::with_attachment) to each

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::leases::{Leases, of_name};
+use super::leases::Leases;
 use crate::engine::{ActiveLease, Client};
 use crate::{Error, ErrorKind, Mode, Result};
 
@@ -60,7 +60,7 @@ fn already_held(message: &'static str) -> Error {
 }
 
 fn find(enclosing: &[Leases], client: &Arc<Client>, name: &str) -> Vec<Arc<ActiveLease>> {
-    let named = enclosing.iter().flat_map(|leases| of_name(leases, name));
+    let named = enclosing.iter().flat_map(|leases| leases.of_name(name));
     let own = named.filter(|it| Arc::ptr_eq(&it.client, client));
     let mut own: Vec<_> = own.cloned().collect();
     own.dedup_by(|one, other| Arc::ptr_eq(one, other));

@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tracing::Instrument;
 
+use crate::api::leases::Leases;
 use crate::api::reentry;
 use crate::backend::{Owner, Request};
 use crate::engine::{ActiveLease, Bridge, Client, Engine, Engines, Options, Waiting};
@@ -141,7 +142,7 @@ impl Target {
                     return Ok(None);
                 }
             }
-            let guard = Guard::new(std::mem::take(&mut taken.0).into());
+            let guard = Guard::new(Leases::new(std::mem::take(&mut taken.0)));
             // An early name can be lost during the wait for a later one. A waiter starts again,
             // unless its holds run out by themselves, which could happen every time.
             let runs_out = !self.options.renews || self.options.max_hold.is_some();

@@ -18,7 +18,7 @@ use self::acquiring::{Claim, Queues, acquire};
 pub(crate) use self::bridge::{Bridge, true_holders};
 pub(crate) use self::client::Client;
 pub(crate) use self::engines::Engines;
-pub(crate) use self::holding::{ActiveLease, extend};
+pub(crate) use self::holding::{ActiveLease, Setbacks, extend};
 use self::holding::{Registry, Timers};
 use self::markers::Markers;
 pub(crate) use self::options::{Options, Waiting};
@@ -41,7 +41,7 @@ impl Engine {
         let client = Arc::new(Client::new(backend));
         Self {
             queues: Arc::default(),
-            timers: Arc::new(Timers::new(client.clock, holding::renew_in_background)),
+            timers: Arc::new(Timers::new(client.clock)),
             leases: Arc::new(Registry::new()),
             markers: Markers::new(client.clone()),
             server_clock: ServerClock::new(client.clone()),

@@ -6,6 +6,7 @@ mod errors;
 mod holding;
 mod input;
 mod jobs;
+mod many;
 mod memory;
 mod migrating;
 mod modes;

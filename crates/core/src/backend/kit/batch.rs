@@ -99,6 +99,8 @@ struct Worker<R: BatchRunner>(Option<Arc<Shared<R>>>);
 impl<R: BatchRunner> Worker<R> {
     async fn drain(mut self) {
         let Some(shared) = self.0.clone() else { return };
+        // The callers that were woken together with the first would otherwise miss its batch.
+        futures_lite::future::yield_now().await;
         loop {
             let (calls, senders): (Vec<_>, Vec<_>) = {
                 let mut state = shared.state.lock();

@@ -120,7 +120,7 @@ impl Epoch {
         if state.superseded || self.trust_left(&state).is_zero() {
             return false;
         }
-        (state.confirmed, state.failure) = (sent, None);
+        (state.confirmed, state.failure) = (state.confirmed.max(sent), None);
         state.opens = (state.opens.and(pause_left)).map(|left| self.0.clock.now() + left);
         true
     }

@@ -13,6 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use super::reclaim::{Confirmation, LastKnown};
 use super::registry::Registry;
+use super::setbacks::{Setbacks, Watchers};
 use super::term::Term;
 use super::timers::{TimerKey, Timers};
 use crate::backend::{Dependant, Epoch, Release, Request, Revocable};
@@ -54,6 +55,7 @@ struct State {
     renewal_failure: Option<Error>,
     /// Whether a renewal that left on time is given all the time that remains.
     awaits_last_answer: bool,
+    watchers: Watchers,
 }
 
 #[derive(Clone, Copy)]
@@ -69,10 +71,7 @@ impl State {
             return Err(end);
         }
         let (deadline, loss) = self.term.deadline();
-        let trusted_for = self
-            .epoch
-            .as_ref()
-            .map_or(Duration::MAX, Epoch::trusted_for);
+        let trusted_for = self.trusted_for();
         match deadline.saturating_sub(now) {
             Duration::ZERO if loss != Loss::Unconfirmed => Err(End::Lost(loss)),
             left if !left.is_zero() && !trusted_for.is_zero() => Ok(left.min(trusted_for)),
@@ -82,6 +81,10 @@ impl State {
             }
             _ => Err(End::Lost(Loss::Unconfirmed)),
         }
+    }
+
+    fn trusted_for(&self) -> Duration {
+        (self.epoch.as_ref()).map_or(Duration::MAX, Epoch::trusted_for)
     }
 
     fn renewal_at(&self) -> Option<Moment> {
@@ -134,6 +137,7 @@ impl ActiveLease {
                 timer: None,
                 renewal_failure: None,
                 awaits_last_answer: false,
+                watchers: Watchers::default(),
             }),
             changed: Notify::new(),
         });
@@ -207,6 +211,17 @@ impl ActiveLease {
             .saturating_sub(self.client.clock.now()))
     }
 
+    /// A moment until which it is held, unless it reports a setback.
+    pub(crate) fn deadline(&self) -> Result<Moment> {
+        let before = self.client.clock.now();
+        Ok(before + self.time_left()?)
+    }
+
+    /// Has its end counted in `setbacks`, and any renewal that moves its deadline back.
+    pub(crate) fn report_to(&self, setbacks: &Arc<Setbacks>) {
+        self.state.lock().watchers.add(setbacks);
+    }
+
     pub(crate) fn reported_failure(&self) -> Option<Error> {
         self.state.lock().reported_failure()
     }
@@ -217,6 +232,10 @@ impl ActiveLease {
 
     pub(crate) fn ttl(&self) -> Duration {
         self.state.lock().term.ttl
+    }
+
+    pub(super) fn held_for(&self) -> Duration {
+        self.client.clock.since(self.granted_at)
     }
 
     pub(crate) async fn ended(&self) -> Error {
@@ -280,13 +299,21 @@ impl ActiveLease {
     ) -> Result<()> {
         let mut state = self.state.lock();
         self.check(&state)?;
+        let (before, _) = state.term.deadline();
         state.term.renew(sent, ttl, extension);
-        if epoch.is_some() {
-            state.epoch.clone_from(&epoch);
+        let mut is_setback = state.term.deadline().0 < before;
+        if let Some(epoch) = &epoch {
+            let trusted_before = state.trusted_for();
+            is_setback |= epoch.trusted_for() < trusted_before;
+            state.epoch = Some(epoch.clone());
         }
+        let setback = is_setback.then(|| state.watchers.count());
         (state.renewal_failure, state.awaits_last_answer) = (None, false);
         self.set_timer(&mut state);
         drop(state);
+        if let Some(setback) = setback {
+            setback.wake();
+        }
         if let Some(epoch) = epoch {
             self.events().reclaimed();
             epoch.watch(self.clone());
@@ -309,7 +336,7 @@ impl ActiveLease {
 
     /// Ends the hold, unless it has ended. Returns how it ended, and whether this call recorded it.
     fn end(&self, wanted: End) -> (End, bool) {
-        let (end, timer, failure) = {
+        let (end, timer, failure, setback) = {
             let mut state = self.state.lock();
             if let Some(end) = state.end {
                 return (end, false);
@@ -319,14 +346,16 @@ impl ActiveLease {
                 .err()
                 .unwrap_or(wanted);
             state.end = Some(end);
-            (end, state.timer.take(), state.last_failure())
+            let setback = state.watchers.count();
+            (end, state.timer.take(), state.last_failure(), setback)
         };
         if let Some(timer) = timer {
             self.timers.cancel(&self.runtime, timer);
         }
         self.registry.remove(&self.request.name, self.request.owner);
         self.changed.notify_waiters();
-        let (events, held_for) = (self.events(), self.client.clock.since(self.granted_at));
+        setback.wake();
+        let (events, held_for) = (self.events(), self.held_for());
         match end {
             End::Released => events.released(held_for),
             End::Lost(loss) => {

@@ -6,7 +6,9 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::ActiveLease;
+use super::backlog::Place;
 use super::reclaim::{Confirmation, LastKnown};
+use super::timers::Timed;
 use crate::backend::{Epoch, Lease, Renewal};
 use crate::engine::retries::Retries;
 use crate::error::timed;
@@ -14,23 +16,42 @@ use crate::limits::PATIENCE;
 use crate::loss::Loss;
 use crate::{ErrorKind, Result};
 
-/// Renews a lease whose timer has fired, whatever the errors, until its deadline.
-pub(crate) fn renew_in_background(active: Arc<ActiveLease>) {
-    tokio::spawn(async move {
-        let mut backoff = active
-            .client
-            .backoff((active.ttl() / 20).min(Duration::from_secs(1)));
-        while let Ok(left) = active.time_left() {
-            let Some(ttl) = active.due_renewal() else {
-                return;
-            };
-            if renew(&active, ttl, None).await.is_ok() {
-                return;
-            }
-            sleep(backoff.next_pause().min(left)).await;
+impl Timed for ActiveLease {
+    fn fired(self: &Arc<Self>) -> Option<Duration> {
+        let Ok(left) = self.time_left() else {
+            return Some(Duration::ZERO);
+        };
+        self.due_renewal()?;
+        let is_reclaim = self.last_known().epoch.is_some_and(|it| it.is_superseded());
+        Some(match is_reclaim {
+            // The newest go first. An old copy lacks those, which must show within the short pause.
+            true => (left / 2).min(self.held_for() / 4),
+            false => left / 2,
+        })
+    }
+
+    fn run(self: Arc<Self>, place: Place) {
+        tokio::spawn(async move {
+            renew_in_background(&self).await;
+            drop(place);
+        });
+    }
+}
+
+/// Renews a lease if that is still due, whatever the errors, until its deadline.
+async fn renew_in_background(active: &Arc<ActiveLease>) {
+    let longest_pause = (active.ttl() / 20).min(Duration::from_secs(1));
+    let mut backoff = active.client.backoff(longest_pause);
+    while let Ok(left) = active.time_left() {
+        let Some(ttl) = active.due_renewal() else {
+            return;
+        };
+        if renew(active, ttl, None).await.is_ok() {
+            return;
         }
-        active.lose(Loss::Unconfirmed);
-    });
+        sleep(backoff.next_pause().min(left)).await;
+    }
+    active.lose(Loss::Unconfirmed);
 }
 
 /// A renewal that the user asked for.

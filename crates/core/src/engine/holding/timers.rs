@@ -8,8 +8,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::runtime::{self, Handle};
 use tokio::sync::Notify;
-use tokio::time::timeout;
+use tokio::time::sleep;
 
+use super::backlog::{Backlog, Place};
 use crate::clock::{LONGEST_SLEEP, Moment, Stopwatch};
 
 /// How long a timer task waits for the next of a run of short holds.
@@ -18,9 +19,17 @@ const LINGER: Duration = Duration::from_millis(100);
 /// When a timer is due, and a serial number that makes the key unique.
 pub(super) type TimerKey = (Moment, u64);
 
+/// What a timer is set for.
+pub(crate) trait Timed: Send + Sync + 'static {
+    /// Its timer is due. If it has work to run, this says how long that may wait for a place.
+    fn fired(self: &Arc<Self>) -> Option<Duration>;
+
+    /// Runs that work in a task of its own.
+    fn run(self: Arc<Self>, place: Place);
+}
+
 pub(crate) struct Timers<T> {
     clock: Stopwatch,
-    on_due: fn(Arc<T>),
     state: Mutex<State<T>>,
     wake: Notify,
 }
@@ -39,18 +48,17 @@ struct TimerQueue<T> {
     next_look: Moment,
 }
 
-impl<T: Send + Sync + 'static> Timers<T> {
-    pub(crate) fn new(clock: Stopwatch, on_due: fn(Arc<T>)) -> Self {
+impl<T: Timed> Timers<T> {
+    pub(crate) fn new(clock: Stopwatch) -> Self {
         let queues = HashMap::new();
         Self {
             clock,
-            on_due,
             state: Mutex::new(State { queues, serial: 0 }),
             wake: Notify::new(),
         }
     }
 
-    /// Has `item` passed to `on_due` at `due`, instead of at its `earlier` timer.
+    /// Sets the timer of `item` for `due`, in place of its `earlier` one.
     pub(super) fn set(
         self: &Arc<Self>,
         runtime: &Handle,
@@ -97,16 +105,17 @@ impl<T: Send + Sync + 'static> Timers<T> {
     }
 
     /// Takes the items that are due, and says how long to sleep; `None` ends the task.
-    fn tick(&self, runtime: runtime::Id) -> (Vec<Arc<T>>, Option<Duration>) {
+    fn tick(&self, runtime: runtime::Id, has_backlog: bool) -> (Vec<Arc<T>>, Option<Duration>) {
         let mut state = self.state.lock();
         let Some(queue) = state.queues.get_mut(&runtime) else {
             return (Vec::new(), None);
         };
         let now = self.clock.now();
         let ready = queue.due.extract_if(..=(now, u64::MAX), |_, _| true);
-        let ready = ready.map(|(_, item)| item).collect();
+        let ready: Vec<_> = ready.map(|(_, item)| item).collect();
         let next = queue.due.first_key_value().map(|((due, _), _)| *due);
-        let linger = std::mem::take(&mut queue.in_use).then_some(LINGER);
+        let in_use = std::mem::take(&mut queue.in_use) || has_backlog || !ready.is_empty();
+        let linger = in_use.then_some(LINGER);
         let pause = next.map(|due| (due - now).min(LONGEST_SLEEP)).or(linger);
         match pause {
             Some(pause) => queue.next_look = now + pause,
@@ -119,18 +128,32 @@ impl<T: Send + Sync + 'static> Timers<T> {
 /// A runtime's timer task, which ends soon after its last timer.
 struct Task<T>(Option<Arc<Timers<T>>>, runtime::Id);
 
-impl<T: Send + Sync + 'static> Task<T> {
+impl<T: Timed> Task<T> {
     async fn run(mut self) {
+        let mut backlog = Backlog::new();
         while let Some(timers) = self.0.clone() {
             // It hears every wake-up from here on, so none is lost after the tick.
             let woken = timers.wake.notified();
-            let (ready, pause) = timers.tick(self.1);
-            if pause.is_none() {
+            let (ready, pause) = timers.tick(self.1, backlog.latest_start().is_some());
+            let Some(pause) = pause else {
                 self.0 = None;
+                return;
+            };
+            let now = timers.clock.now();
+            for item in ready {
+                if let Some(patience) = item.fired() {
+                    backlog.push(now + patience, item);
+                }
             }
-            ready.into_iter().for_each(timers.on_due);
-            if let Some(pause) = pause {
-                let _ = timeout(pause, woken).await;
+            while let Some((item, place)) = backlog.pop(now) {
+                item.run(place);
+            }
+            let next_look = (now + pause).min(backlog.latest_start().unwrap_or(Moment::MAX));
+            tokio::select! {
+                biased;
+                () = woken => {}
+                () = backlog.has_room() => {}
+                () = sleep(next_look.saturating_sub(timers.clock.now())) => {}
             }
         }
     }
