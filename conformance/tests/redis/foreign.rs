@@ -1,6 +1,7 @@
 //! Sharing a lock with other clients.
 
 use std::process::Stdio;
+use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
 use fencelock_conformance::servers::tools;
@@ -9,6 +10,7 @@ use fencelock_redis_lua::ErrorKind;
 use futures_util::TryStreamExt;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::Command;
+use tokio::time::{Instant, sleep};
 
 use crate::checks::{fails_with, is_kept_out};
 use crate::servers;
@@ -20,6 +22,7 @@ fencelock_conformance::cases! {
         the_plain_recipe_and_our_mutex_exclude_each_other_both_ways,
         a_foreign_holder_is_waited_out_whatever_its_value_and_ttl,
     ],
+    NoStarvation: [a_waiter_behind_a_foreign_key_costs_under_50_commands_a_second],
     RwLock: [readers_and_permits_keep_a_foreign_set_nx_out],
     Operators: [a_foreign_key_is_shown_but_not_listed_and_is_broken_only_by_force],
 }
@@ -106,6 +109,28 @@ async fn a_foreign_holder_is_waited_out_whatever_its_value_and_ttl(cx: Context) 
         waiter.granted().await?.release().await?;
     }
     Ok(())
+}
+
+/// The count includes the commands inside scripts. A busy machine only makes it smaller.
+async fn a_waiter_behind_a_foreign_key_costs_under_50_commands_a_second(_: Context) -> Result<()> {
+    let server = servers::settings()?.start().await?;
+    let locks = connect(&server.url()).await?;
+    send(&server, "SET x theirs").await?;
+    let waiter = queue(&locks, "x").await?;
+    sleep(Duration::from_secs(1)).await;
+    let began = Instant::now();
+    send(&server, "CONFIG RESETSTAT").await?;
+    sleep(Duration::from_secs(3)).await;
+    let stats = send(&server, "INFO stats").await?;
+    let allowed = 50.0 * began.elapsed().as_secs_f64();
+    let mut lines = stats.lines();
+    let commands = lines.find_map(|line| line.strip_prefix("total_commands_processed:"));
+    let commands: f64 = commands.context("no count")?.trim().parse()?;
+    ensure!(commands < allowed, "it ran {commands} commands");
+    let polls = calls(&server, "mget").await?;
+    ensure!(polls >= 3, "it looked at the key {polls} times");
+    send(&server, "DEL x").await?;
+    Ok(waiter.granted().await?.release().await?)
 }
 
 async fn readers_and_permits_keep_a_foreign_set_nx_out(cx: Context) -> Result<()> {

@@ -1,11 +1,11 @@
-//! Sends one batch of script runs: those that can be merged as one, the others pipelined beside it,
-//! and one `WAIT` for them all.
+//! Sends one batch of script runs: those that can be merged as one, all of them in a pipeline, and
+//! one `WAIT` for them all.
 
 use fencelock_core::backend::async_trait;
 use fencelock_core::backend::kit::BatchRunner;
 use fencelock_core::{Error, ErrorKind, Result};
 use fred::types::Value;
-use futures_util::future::{join, join_all};
+use futures_util::future::join_all;
 
 use super::connection::Connection;
 use super::link::Link;
@@ -39,18 +39,11 @@ impl BatchRunner for Link {
     async fn run(&self, runs: Vec<Run>) -> Result<Vec<Result<Reply>>> {
         let connection = self.connection().await?;
         // In a Cluster a run names one slot, and only a run on one key works during a migration.
-        let merges = |run: &&Run| run.can_merge() && self.settings().role != Role::Shard;
-        let (together, apart): (Vec<_>, Vec<_>) = runs.iter().partition(merges);
-        let (together, apart) = join(
-            evaluate_together(&connection, &together),
-            evaluate_apart(&connection, &apart),
-        )
-        .await;
-        let (mut together, mut apart) = (together.into_iter(), apart.into_iter());
-        let in_order = runs.iter().filter_map(|run| match merges(&run) {
-            true => together.next(),
-            false => apart.next(),
-        });
+        let (groups, group_of_each) = group(&runs, self.settings().role != Role::Shard);
+        let replies = groups.iter().map(|it| evaluate_together(&connection, it));
+        let replies = join_all(replies).await;
+        let mut replies: Vec<_> = replies.into_iter().map(Vec::into_iter).collect();
+        let in_order = group_of_each.iter().filter_map(|&at| replies[at].next());
         let mut replies: Vec<_> = in_order.collect();
 
         let Some(acks) = self.settings().acks else {
@@ -70,6 +63,22 @@ impl BatchRunner for Link {
     }
 }
 
+/// The runs that travel as one, and the number of each run's group.
+fn group(runs: &[Run], may_merge: bool) -> (Vec<Vec<&Run>>, Vec<usize>) {
+    let mut groups: Vec<Vec<&Run>> = Vec::new();
+    let numbers = runs.iter().map(|run| {
+        let found = may_merge.then(|| groups.iter().position(|it| it[0].merges_with(run)));
+        let number = found.flatten().unwrap_or_else(|| {
+            groups.push(Vec::new());
+            groups.len() - 1
+        });
+        groups[number].push(run);
+        number
+    });
+    let numbers = numbers.collect();
+    (groups, numbers)
+}
+
 async fn evaluate_apart(connection: &Connection, runs: &[&Run]) -> Vec<Result<Reply>> {
     join_all(runs.iter().map(|run| evaluate(connection, run, &[]))).await
 }
@@ -80,6 +89,9 @@ async fn evaluate_together(connection: &Connection, runs: &[&Run]) -> Vec<Result
         return Vec::new();
     };
     let reply = evaluate(connection, first, others).await;
+    if others.is_empty() {
+        return vec![reply];
+    }
     let error = match reply.and_then(Reply::into_value) {
         Ok(Value::Array(items)) if items.len() == runs.len() => {
             let alone = |item| Ok(Reply::Value(Value::Array(vec![item])));

@@ -9,7 +9,7 @@ use fred::types::Value;
 pub(crate) struct Script {
     source: Bytes,
     sha: Bytes,
-    /// If runs can be merged, how many leading arguments are the same for all runs on one server.
+    /// If runs can be merged, in how many leading arguments they must agree.
     common_arguments: Option<usize>,
 }
 
@@ -22,9 +22,9 @@ impl Script {
         }
     }
 
-    /// Lets concurrent runs travel as one. The script gets the first key of each run and then their
-    /// other keys, the common arguments once and then the rest of each. It answers with a list that
-    /// has one item for each run. At most one script of a client may be like this.
+    /// Lets concurrent runs travel as one, if they agree in their first `common_arguments`. The
+    /// script gets the first key of each run and then their other keys, the common arguments once
+    /// and then the rest of each. It answers with a list that has one item for each run.
     pub(crate) fn merging(mut self, common_arguments: usize) -> Self {
         self.common_arguments = Some(common_arguments);
         self
@@ -90,8 +90,9 @@ impl Run {
         self
     }
 
-    pub(super) fn can_merge(&self) -> bool {
-        self.script.common_arguments.is_some()
+    pub(super) fn merges_with(&self, other: &Self) -> bool {
+        let agree = |count| self.arguments.get(..count) == other.arguments.get(..count);
+        std::ptr::eq(self.script, other.script) && self.script.common_arguments.is_some_and(agree)
     }
 
     /// The arguments of the `EVALSHA` that makes this run and `others` at once.

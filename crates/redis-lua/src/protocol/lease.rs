@@ -1,10 +1,9 @@
-//! One acquisition. It tries the uncontended script, and uses the queue when that is not enough.
+//! One acquisition. It tries an uncontended script, and uses the queue when that is not enough.
 
 use std::any::Any;
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::time::Duration;
 
-use fencelock_core::backend::kit::Poller;
 use fencelock_core::backend::{
     Attempt, Epoch, Grant, HandOver, Lease, Owner, Release, Renewal, Request, async_trait,
 };
@@ -13,15 +12,11 @@ use fred::types::Value;
 use futures_util::FutureExt;
 
 use super::answer::{self, Answer};
-use super::inbox::Registration;
 use super::lock::Lock;
+use super::place::Place;
 use super::recovery::Admission;
+use super::scripts::{RECLAIM, RELEASE, RENEW, RENEW_SHARED, TAKE};
 use crate::client::{Run, reply};
-
-/// Paces the first waiter when no message will come. The nth asks n times less often.
-const POLLER: Poller = Poller::between(Duration::from_millis(20), Duration::from_millis(50));
-/// How often the first waiter asks even so, in case a message was lost or the key was deleted.
-const SLOW_POLL: Duration = Duration::from_secs(1);
 
 pub(crate) struct RedisLease {
     lock: Lock,
@@ -31,10 +26,19 @@ pub(crate) struct RedisLease {
     /// How many times it has asked. A hand-off counts only if it names the latest attempt.
     attempts: u64,
     token: Option<Token>,
-    /// Others were seen waiting, so the uncontended script would be a wasted round trip.
+    /// Others were seen waiting, so an uncontended script would be a wasted round trip.
     is_contended: bool,
-    registration: Option<Box<Registration>>,
-    poller: Poller,
+    place: Option<Box<Place>>,
+}
+
+/// A grant as the scripts name it.
+#[derive(Clone, Copy)]
+struct GrantId(Owner, Token);
+
+impl Display for GrantId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}:", self.0, self.1)
+    }
 }
 
 impl RedisLease {
@@ -46,8 +50,7 @@ impl RedisLease {
             attempts: 0,
             token: None,
             is_contended: false,
-            registration: None,
-            poller: POLLER,
+            place: None,
         }
     }
 
@@ -55,25 +58,37 @@ impl RedisLease {
         self.request.mode() == Mode::Exclusive
     }
 
-    /// Its grant as `uncontended.lua` names it, if that script may be able to end it.
-    fn uncontended_grant(&self) -> Option<String> {
+    /// Its grant, if an uncontended script may be able to end it.
+    fn uncontended_grant(&self) -> Option<GrantId> {
         let token = (self.token).filter(|_| self.is_exclusive() && !self.is_contended)?;
         Some(self.grant_id(token))
     }
 
-    fn grant_id(&self, token: Token) -> String {
-        format!("{}:{token}:", self.request.owner())
+    fn grant_id(&self, token: Token) -> GrantId {
+        GrantId(self.request.owner(), token)
     }
 
     async fn send(&self, run: Run) -> Result<Answer> {
         Answer::read(&self.lock.call(run.needing_ack_if(Answer::confirms)).await?)
     }
 
-    /// Completes and sends a take, a try or a hand-over of `uncontended.lua`.
-    async fn take(&mut self, run: Run, admission: &Admission) -> Result<Option<Attempt>> {
+    /// Runs `take.lua`, as a hand-over if it is to take the lock `from` a grant.
+    async fn take(
+        &mut self,
+        admission: &Admission,
+        from: Option<GrantId>,
+    ) -> Result<Option<Attempt>> {
         self.attempts += 1;
-        let run = run.arg(admission.epoch.number()).arg(self.request.owner());
-        let run = run.millis(self.request.ttl()).arg(self.request.label());
+        let (lock, request) = (&self.lock, &self.request);
+        let (word, sides): (_, &[_]) = match from {
+            Some(_) => ("hand over", &[]),
+            None if request.waits() => ("take", &["queue"]),
+            None => ("try", &["queue"]),
+        };
+        let run = lock.begin(&TAKE, &admission.shard, sides);
+        let run = run.arg(lock.counter()).arg(admission.epoch.number());
+        let run = run.millis(request.ttl()).arg(word);
+        let run = run.arg(request.owner()).arg(request.label()).args(from);
         Ok(match self.send(run).await? {
             Answer::Granted { token, .. } => Some(Attempt::Granted(self.hold(token, admission))),
             Answer::Refused => Some(Attempt::Busy { retry_in: None }),
@@ -98,7 +113,7 @@ impl RedisLease {
     fn hold(&mut self, token: Token, admission: &Admission) -> Grant {
         admission.shard.note_use(self.lock.keys.slot());
         self.token = Some(token);
-        self.registration = None;
+        self.place = None;
         self.admission = Some(admission.clone());
         Grant::new(token, self.request.ttl()).under(admission.epoch.clone())
     }
@@ -125,8 +140,9 @@ impl RedisLease {
         self.attempts += 1;
         self.admission = Some(admission.clone());
         if self.request.waits() {
-            let register = || Box::new(self.lock.deployment.inbox.register(self.request.owner()));
-            self.registration.get_or_insert_with(register).forget_news();
+            let (inbox, owner) = (&self.lock.deployment.inbox, self.request.owner());
+            let place = || Box::new(Place::new(inbox.register(owner)));
+            self.place.get_or_insert_with(place).asking();
         }
         let run = self.act(admission, "ask", self.request.ttl(), self.attempts);
         let run = run.args(leaving).needing_ack_if(Answer::confirms);
@@ -143,11 +159,9 @@ impl RedisLease {
                 is_announced,
             } => {
                 self.is_contended = true;
-                let pause = match self.lock.deployment.inbox.listen() && is_announced {
-                    true => SLOW_POLL,
-                    false => self.poller.next_pause(),
-                };
-                let pause = pause.saturating_mul(waiters_ahead.saturating_add(1));
+                let is_listening = self.lock.deployment.inbox.listen();
+                let place = self.place.as_mut().ok_or_else(reply::malformed)?;
+                let pause = place.queued(waiters_ahead, is_announced, is_listening);
                 let retry_in = Some(pause.min(next_expiry));
                 Attempt::Busy { retry_in }
             }
@@ -179,22 +193,20 @@ fn changed() -> Error {
 impl Lease for RedisLease {
     async fn acquire(&mut self) -> Result<Attempt> {
         let admission = self.lock.admit().await?;
-        if self.attempts == 0 && self.is_exclusive() {
-            let word = if self.request.waits() { "take" } else { "try" };
-            let run = self.lock.uncontended(&admission.shard, word);
-            let run = run.key(&self.lock.keys.side("queue"));
-            if let Some(attempt) = self.take(run, &admission).await? {
-                return Ok(attempt);
-            }
+        if self.attempts == 0
+            && self.is_exclusive()
+            && let Some(attempt) = self.take(&admission, None).await?
+        {
+            return Ok(attempt);
         }
         Box::pin(self.ask_until_current(admission)).await
     }
 
     async fn wait(&mut self) -> Option<Grant> {
-        let Some(registration) = &mut self.registration else {
+        let Some(place) = &mut self.place else {
             return std::future::pending().await;
         };
-        let hand_off = registration.news().await?;
+        let hand_off = place.woken(&self.lock).await?;
         // The server hands a lock only to a waiter that asked under the record's epoch.
         let admission = self.admission.clone().filter(|it| it.shard.is_proven())?;
         // The replicas have not acknowledged a hand-off; asking again writes it, and waits for them.
@@ -208,10 +220,12 @@ impl Lease for RedisLease {
         };
         let (shard, epoch) = (&admission.shard, admission.epoch.number());
         let run = match self.is_exclusive() {
-            true => self.lock.uncontended(shard, "renew"),
-            false => self.lock.renew_shared(shard),
+            true => self.lock.begin(&RENEW, shard, &[]),
+            false => self
+                .lock
+                .begin(&RENEW_SHARED, shard, &["sharers", "expiries"]),
         };
-        let run = run.arg(self.grant_id(token)).arg(epoch).millis(ttl);
+        let run = run.arg(epoch).arg(self.grant_id(token)).millis(ttl);
         let mut answer = self.send(run).await?;
         if let Answer::Contended = answer {
             answer = Box::pin(self.send(self.act(admission, "renew", ttl, token))).await?;
@@ -232,7 +246,17 @@ impl Lease for RedisLease {
         };
         let (shard, epoch) = (self.lock.shard().await?, epoch.clone());
         let admission = Admission { shard, epoch };
-        match self.send(self.act(&admission, action, ttl, token)).await? {
+        let mut answer = Answer::Contended;
+        if self.is_exclusive() {
+            let run = self.lock.begin(&RECLAIM, &admission.shard, &["queue"]);
+            let run = run.arg(self.lock.counter()).arg(admission.epoch.number());
+            let run = run.arg(action).arg(self.grant_id(token)).millis(ttl);
+            answer = self.send(run.arg(self.request.label())).await?;
+        }
+        if let Answer::Contended = answer {
+            answer = Box::pin(self.send(self.act(&admission, action, ttl, token))).await?;
+        }
+        match answer {
             Answer::Renewed => {
                 self.hold(token, &admission);
                 Ok(Renewal::Confirmed(ttl))
@@ -243,12 +267,12 @@ impl Lease for RedisLease {
     }
 
     async fn release(&mut self) -> Result<Release> {
-        self.registration = None;
+        self.place = None;
         if self.attempts == 0 {
             return Ok(Release::NotHeld);
         }
         if let Some(grant) = self.uncontended_grant() {
-            let run = self.lock.uncontended(&self.lock.shard().await?, "release");
+            let run = self.lock.begin(&RELEASE, &self.lock.shard().await?, &[]);
             if let Answer::Released = self.send(run.arg(grant)).await? {
                 return Ok(Release::WasHeld);
             }
@@ -264,12 +288,11 @@ impl Lease for RedisLease {
         let (Some(next), Some(Ok(admission))) = (next, self.lock.admit().now_or_never()) else {
             return Ok(self.release().await?.into());
         };
-        if let Some(grant) = self.uncontended_grant().filter(|_| next.is_exclusive()) {
-            let run = self.lock.uncontended(&admission.shard, "hand_over");
-            if let next @ Some(_) = next.take(run.arg(grant), &admission).await? {
-                let release = Release::WasHeld;
-                return Ok(HandOver { release, next });
-            }
+        if let grant @ Some(_) = self.uncontended_grant().filter(|_| next.is_exclusive())
+            && let next @ Some(_) = next.take(&admission, grant).await?
+        {
+            let release = Release::WasHeld;
+            return Ok(HandOver { release, next });
         }
         match Box::pin(next.ask(&admission, Some(self.request.owner()))).await? {
             Some((attempt, held)) => Ok(HandOver {

@@ -9,7 +9,7 @@ use fred::types::Value;
 use super::deployment::Deployment;
 use super::keys::Keys;
 use super::recovery::{Admission, Shard};
-use super::scripts::{QUEUE, RAISE_TOKENS, RENEW_SHARED, STATUS, UNCONTENDED};
+use super::scripts::{FOREIGN, QUEUE, RAISE_TOKENS, STATUS};
 use crate::client::{Run, Script, reply};
 
 pub(crate) struct Lock {
@@ -45,20 +45,15 @@ impl Lock {
         self.deployment.client.call(self.keys.slot(), run).await
     }
 
-    /// A run of `uncontended.lua`, as far as the word of its call.
-    pub(super) fn uncontended(&self, shard: &Shard, word: &str) -> Run {
-        let run = self.begin(&UNCONTENDED, shard, &[]);
-        run.arg(self.counter()).arg(word)
-    }
-
     /// A run of `queue.lua`, as far as its action.
     pub(super) fn queue(&self, shard: &Shard, action: &str) -> Run {
         self.begin_with_all_keys(&QUEUE, shard).arg(action)
     }
 
-    /// A run of `renew_shared.lua`, as far as the slot.
-    pub(super) fn renew_shared(&self, shard: &Shard) -> Run {
-        self.begin(&RENEW_SHARED, shard, &["sharers", "expiries"])
+    /// Whether its holder is one whose release sends no message.
+    pub(super) async fn has_foreign_holder(&self) -> Result<bool> {
+        let reply = self.call(FOREIGN.run().key(&self.keys.main)).await?;
+        Ok(reply::number::<u8>(&reply)? == 1)
     }
 
     pub(super) async fn status(&self) -> Result<Value> {
@@ -83,7 +78,8 @@ impl Lock {
         self.begin(script, shard, &sides).key(&self.counter())
     }
 
-    fn begin(&self, script: &'static Script, shard: &Shard, sides: &[&str]) -> Run {
+    /// A run on the lock key and its `sides`, as far as the slot.
+    pub(super) fn begin(&self, script: &'static Script, shard: &Shard, sides: &[&str]) -> Run {
         let mut run = script.run().key(&self.keys.main);
         for side in sides {
             run = run.key(&self.keys.side(side));

@@ -11,6 +11,7 @@ mod lease;
 mod lock;
 pub(crate) mod marker;
 pub(crate) mod operator;
+mod place;
 mod recovery;
 mod scripts;
 pub(crate) mod settings;

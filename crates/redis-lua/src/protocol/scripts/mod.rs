@@ -20,13 +20,24 @@ macro_rules! script {
 /// Locks work on a server that is out of memory, and the state key is in a slot of its own.
 const FLAGS: &str = "allow-oom,allow-cross-slot-keys";
 
-pub(super) static UNCONTENDED: LazyLock<Script> =
-    LazyLock::new(|| script!(FLAGS, "uncontended.lua", "prelude").merging(3));
+// Each of these serves any number of calls. One that it cannot decide changes nothing for its lock
+// and is answered `contended`; its client then runs `queue.lua`. In the first two, which every lock
+// runs, an allocation counts: they define no function, and copy a table to get one of its size.
+pub(super) static TAKE: LazyLock<Script> =
+    LazyLock::new(|| script!(FLAGS, "uncontended/take.lua", "prelude").merging(6));
+pub(super) static RELEASE: LazyLock<Script> =
+    LazyLock::new(|| script!(FLAGS, "uncontended/release.lua").merging(2));
+pub(super) static RENEW: LazyLock<Script> =
+    LazyLock::new(|| script!(FLAGS, "uncontended/renew.lua", "prelude").merging(3));
+pub(super) static RECLAIM: LazyLock<Script> =
+    LazyLock::new(|| script!(FLAGS, "uncontended/reclaim.lua", "prelude").merging(5));
+
 #[rustfmt::skip]
 pub(super) static QUEUE: LazyLock<Script> =
     LazyLock::new(|| script!(FLAGS, "queue.lua", "prelude", "name", "sharers", "holders", "waiters"));
 pub(super) static STATUS: LazyLock<Script> =
     LazyLock::new(|| script!(FLAGS, "status.lua", "prelude", "name", "sharers", "holders"));
+pub(super) static FOREIGN: LazyLock<Script> = LazyLock::new(|| script!(FLAGS, "foreign.lua"));
 pub(super) static RAISE_TOKENS: LazyLock<Script> =
     LazyLock::new(|| script!(FLAGS, "raise_tokens.lua", "prelude", "name"));
 pub(super) static RENEW_SHARED: LazyLock<Script> =

@@ -2,14 +2,14 @@
 -- so it works while their slot is migrating.
 --
 -- KEYS  lock, sharers, expiries
--- ARGV  the state key; the slot, or '' outside a Cluster; the grant as 'OWNER:TOKEN:'; its epoch;
+-- ARGV  the state key; the slot, or '' outside a Cluster; the epoch; the grant as 'OWNER:TOKEN:';
 --       the ttl in ms
 -- Reply its answer
 
 local prelude = require('prelude')
 local call, match, digits = redis.call, string.match, prelude.digits
 local lock, sharers, expiries = unpack(KEYS)
-local state_key, slot, grant, epoch, ttl = unpack(ARGV)
+local state_key, slot, epoch, grant, ttl = unpack(ARGV)
 local owner, token = match(grant, '^(.*):(%d+):$')
 
 local state = prelude.read_state(state_key, slot, 'lock:' .. lock)

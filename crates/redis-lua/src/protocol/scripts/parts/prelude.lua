@@ -77,6 +77,19 @@ local function read_number(value, version)
   end
 end
 
+---The last token, unless the counter is of another format or has a predecessor that still counts.
+---@return number?
+local function read_lone_counter(counter)
+  local values = call('MGET', counter, in_format_1(counter))
+  return (values[2] or MOVED) == MOVED and tonumber(match(values[1] or '2:0', '^2:(%d+)$')) or nil
+end
+
+---Whether a lock key's value is that of `grant`, which is 'OWNER:TOKEN:'.
+local function is_of_grant(value, grant)
+  local _, last = find(value or '', '^fencelock:2:%l+:')
+  return last and string.sub(value, last + 1, last + #grant) == grant
+end
+
 ---Whether a client of format 1 may be about. An account that only fences may not read the counter.
 local function meets_format_1(oldest_format, counter)
   local old_counter = in_format_1(counter)
@@ -93,10 +106,12 @@ return {
   clock = clock,
   digits = digits,
   in_format_1 = in_format_1,
+  is_of_grant = is_of_grant,
   is_unchanged = is_unchanged,
   meets_format_1 = meets_format_1,
   next_token = next_token,
   read_entry = read_entry,
+  read_lone_counter = read_lone_counter,
   read_number = read_number,
   read_state = read_state,
 }
