@@ -11,6 +11,8 @@ mod defaults;
 mod fence;
 mod forgetting;
 mod formats;
+#[path = "../ledger/mod.rs"]
+mod ledger;
 mod limits;
 mod logins;
 #[allow(dead_code, reason = "the other generic mutants need no MySQL server")]

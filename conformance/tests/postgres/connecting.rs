@@ -9,7 +9,9 @@ use fencelock_conformance::{Context, eventually};
 use fencelock_core::ErrorKind::{
     Misconfigured, OutOfConnections, ReadOnly, Unauthenticated, Unreachable,
 };
-use fencelock_core::Verdict;
+use fencelock_core::backend::{Backend, Request};
+use fencelock_core::{Mode, Verdict};
+use fencelock_postgres::Postgres;
 
 use crate::checks::fails_with;
 use crate::shared::{
@@ -25,6 +27,7 @@ fencelock_conformance::cases! {
     Exclusion: [a_roles_defaults_do_not_matter, a_socket_directory_can_be_the_host],
     NoStarvation: [
         waiters_are_notified_direct_and_through_a_session_pooler,
+        a_client_listens_only_while_it_has_a_waiter_near_its_turn,
         a_transaction_pooler_is_not_left_listening_for_other_clients_wake_ups,
     ],
 }
@@ -177,11 +180,12 @@ async fn waiters_are_notified_direct_and_through_a_session_pooler(cx: Context) -
 
         let mut listener = sqlx::postgres::PgListener::connect(&server.url()).await?;
         listener.listen("fencelock").await?;
-        let owner = "SELECT encode(owner, 'hex') FROM fencelock_leases WHERE token = 0";
-        let owner = sql(&format!("{owner} AND name = '{name}'")).await?;
+        let row = "SELECT encode(owner, 'hex'), token, serial FROM fencelock_leases";
+        let row = format!("{row} WHERE token = 0 AND name = '{name}'");
+        let payload = server.sql(&row).await?.concat().join(" ");
         guard.release().await?;
         let notified = async {
-            while listener.recv().await?.payload() != owner {}
+            while listener.recv().await?.payload() != payload {}
             anyhow::Ok(())
         };
         tokio::time::timeout(PATIENCE, notified).await??;
@@ -192,6 +196,35 @@ async fn waiters_are_notified_direct_and_through_a_session_pooler(cx: Context) -
         eventually(PATIENCE, "the listener has left", has_left).await?;
     }
     Ok(())
+}
+
+async fn a_client_listens_only_while_it_has_a_waiter_near_its_turn(cx: Context) -> Result<()> {
+    let (server, name) = (server().await?, own(&cx));
+    let others = Postgres::connect(&server.url()).await?;
+    let mut ahead = Vec::new();
+    for _ in 0..40 {
+        let request = Request::new(&name, Mode::Exclusive, Duration::from_hours(1), true)?;
+        let mut lease = others.lease(request)?;
+        lease.acquire().await?;
+        ahead.push(lease);
+    }
+    let locks = connect(&format!("{}?application_name={name}", server.url())).await?;
+    let mutex = locks.mutex(&name);
+    let waiter = tokio::spawn(async move { mutex.lock().await });
+    let last_sent = async |query: &str| {
+        let sessions = format!(
+            "SELECT FROM pg_stat_activity WHERE application_name = '{name}' AND query LIKE '{query}'"
+        );
+        Ok(server.sql(&sessions).await?.len() == 1)
+    };
+    eventually(PATIENCE, "it stops", async || last_sent("UNLISTEN *").await).await?;
+    for mut lease in ahead.split_off(1) {
+        lease.release().await?;
+    }
+    let listens = async || last_sent("LISTEN %LISTEN \"fencelock\"%").await;
+    eventually(PATIENCE, "it listens again", listens).await?;
+    ahead[0].release().await?;
+    Ok(waiter.await??.release().await?)
 }
 
 /// How many sessions of `application` last subscribed to the shared channel.

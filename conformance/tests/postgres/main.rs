@@ -7,8 +7,11 @@ mod commit;
 mod connecting;
 mod fence;
 mod forgetting;
+#[path = "../ledger/mod.rs"]
+mod ledger;
 #[path = "../mutants/mod.rs"]
 mod mutants;
+mod promotion;
 mod protocol;
 mod shared;
 mod tables;
@@ -45,6 +48,10 @@ fn target(name: &str, route: Route) -> Target {
         );
         Ok(server().await?.sql(&rows).await?.len() as u64)
     });
-    let own = [commit::cases(&route), protocol::cases(&route)];
+    let own = [
+        commit::cases(&route),
+        promotion::cases(&route),
+        protocol::cases(&route),
+    ];
     forgetting::incidents(target, route).cases(own.concat())
 }

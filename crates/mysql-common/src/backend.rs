@@ -13,6 +13,7 @@ use fencelock_core::{Finding, Holder, Result, Status, Token};
 use crate::connector::Connector;
 use crate::schema::Schema;
 use crate::settings::check_settings;
+use crate::statements::ACQUIRE_ONE;
 use crate::wake_ups::NamedLocks;
 use crate::{Database, Ledger, MySql, MySqlOptions};
 
@@ -93,7 +94,11 @@ impl<P: Protocol> MySqlBackend<P> {
         let schema = P::schema(&options)?;
         options.validate()?;
         let connector = Connector::new(&options, schema);
-        let database = Database::new(MySql { connector }, options.max_connections as usize);
+        let dialect = MySql {
+            connector,
+            prepared: &ACQUIRE_ONE,
+        };
+        let database = Database::new(dialect, options.max_connections as usize);
         let wake_ups = NamedLocks::new(database.clone(), P::RESERVED_CONNECTIONS);
         let ledger = Ledger::new(database, wake_ups);
         Ok(Self {

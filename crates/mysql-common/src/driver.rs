@@ -9,7 +9,7 @@ use fencelock_sql::{Replies, Script};
 use sqlx::{Connection as _, MySqlConnection};
 
 use crate::connector::Connector;
-use crate::error::{self, DEADLOCK, NULL_KEY, error_number};
+use crate::error::{self, DEADLOCK, NULL_KEY, TOO_MANY_PREPARED, error_number};
 use crate::script::run;
 use crate::server::Family;
 
@@ -17,6 +17,9 @@ use crate::server::Family;
 #[doc(hidden)]
 pub struct MySql {
     pub(crate) connector: Connector,
+    /// A statement that takes longer to parse than to run, so that each session prepares it when it
+    /// is first needed. The statement before it sets its variables.
+    pub(crate) prepared: &'static str,
 }
 
 /// A connection that is set up for fencelock's scripts.
@@ -25,6 +28,36 @@ pub struct MySql {
 pub struct Session {
     pub driver: MySqlConnection,
     pub family: Family,
+    /// Whether it has [`MySql::prepared`], once it has tried.
+    is_prepared: Option<bool>,
+}
+
+impl Session {
+    /// The text to send for `script`.
+    async fn text_of(&mut self, script: &Script, prepared: &str) -> Result<String> {
+        let mut statements: Vec<_> = script.statements().iter().map(String::as_str).collect();
+        for index in 1..statements.len() {
+            if statements[index] == prepared
+                && self.prepare(statements[index - 1], prepared).await?
+            {
+                statements[index] = "EXECUTE fencelock_acquire";
+            }
+        }
+        Ok(statements.join(";"))
+    }
+
+    /// The variables are set first, which gives them their types.
+    async fn prepare(&mut self, set_variables: &str, statement: &str) -> Result<bool> {
+        if self.is_prepared.is_none() {
+            let text = statement.replace('\'', "''");
+            let script = format!("{set_variables}; PREPARE fencelock_acquire FROM '{text}'");
+            self.is_prepared = match run(&mut self.driver, script).await {
+                Err(error) if error_number(&error) == Some(TOO_MANY_PREPARED) => Some(false),
+                result => result.map(|_| Some(true))?,
+            };
+        }
+        Ok(self.is_prepared == Some(true))
+    }
 }
 
 #[async_trait]
@@ -35,11 +68,16 @@ impl Driver for MySql {
 
     async fn open(&self) -> Result<Session> {
         let (driver, family) = self.connector.open().await?;
-        Ok(Session { driver, family })
+        Ok(Session {
+            driver,
+            family,
+            is_prepared: None,
+        })
     }
 
     async fn run(&self, session: &mut Session, script: &Script) -> Result<Replies> {
-        let replies = run(&mut session.driver, script.statements().join(";")).await;
+        let text = session.text_of(script, self.prepared).await?;
+        let replies = run(&mut session.driver, text).await;
         replies.map_err(|error| match error_number(&error) {
             // This is how a draw of tokens stops on a read-only server.
             Some(NULL_KEY) if error.to_string().contains("'slot'") => Self::read_only(),

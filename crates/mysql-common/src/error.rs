@@ -6,6 +6,8 @@ pub use fencelock_mysql_errors::error_number;
 use fencelock_mysql_errors::{CONTENTION, Diagnosis, describe, diagnose, number};
 
 pub(crate) const NULL_KEY: u16 = 1048;
+/// The server is at its `max_prepared_stmt_count`.
+pub(crate) const TOO_MANY_PREPARED: u16 = 1461;
 /// The server's number for an insert that met its key.
 pub const DUPLICATE_KEY: u16 = 1062;
 
@@ -29,6 +31,11 @@ fn on_lock_tables(error: &sqlx::Error) -> Diagnosis {
         Some(1054 | 1146) => (
             ErrorKind::Unreachable,
             "a lock table was dropped or replaced while in use",
+        ),
+        // The next connection prepares it again.
+        Some(1243 | 1615) => (
+            ErrorKind::Unreachable,
+            "check that no proxy replaces the session, and that table_definition_cache is not full",
         ),
         Some(number) if CONTENTION.contains(&number) => (
             ErrorKind::Unreachable,

@@ -26,6 +26,7 @@ pub(crate) async fn run(connection: &mut MySqlConnection, sql: String) -> Result
             Either::Left(done) => replies.push(Reply {
                 rows: std::mem::take(&mut rows),
                 matched: done.rows_affected(),
+                insert_id: done.last_insert_id(),
             }),
         }
         if bytes > REPLY_BYTES {

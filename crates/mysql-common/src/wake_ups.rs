@@ -2,7 +2,7 @@
 //!
 //! An owner that has had to wait takes a named lock, on one connection that the whole client shares.
 //! The waiter behind it blocks on that lock. The owner lets it go as it sends its `DELETE`, so the
-//! waiter reads the queue during that commit, and then waits for the commit at the owner's row.
+//! waiter goes on to wait for the commit at the owner's row, and then reads its own.
 //!
 //! Named locks carry no safety. Without one, or without a connection to listen on, a waiter polls.
 
@@ -13,12 +13,13 @@ use std::time::{Duration, Instant};
 use fencelock_core::Result;
 use fencelock_core::backend::async_trait;
 use fencelock_core::backend::kit::{BatchRunner, Batcher};
-use fencelock_sql::dialect::{LeaseStatements, Waiter, WakeUps, Woken};
+use fencelock_sql::dialect::{Key, Waiter, WakeUps, Woken};
 use fencelock_sql::{IDLE_LIMIT, OwnerId, Queue};
 use tokio::sync::{Mutex, Semaphore, oneshot};
 use tokio::time::timeout;
 
 use crate::sql::{FOR_SHARE, Hex, list};
+use crate::statements::read_row;
 use crate::{Connection, Database};
 
 /// How many waiters of one client block at a time, each on a connection of its own.
@@ -71,6 +72,7 @@ impl WakeUps for NamedLocks {
         Box::new(Listener {
             locks: self.clone(),
             name: name.into(),
+            owner,
             _until_release,
         })
     }
@@ -79,51 +81,56 @@ impl WakeUps for NamedLocks {
 struct Listener {
     locks: NamedLocks,
     name: Arc<str>,
+    owner: OwnerId,
     _until_release: oneshot::Sender<()>,
 }
 
 #[async_trait]
 impl Waiter for Listener {
-    async fn wait(&mut self, blocker: Option<OwnerId>) -> Option<Woken> {
-        let permit = self.locks.listeners.clone().try_acquire_owned().ok()?;
-        let listen = listen(self.locks.spare.clone(), self.name.clone(), blocker?);
+    async fn wait(&mut self, blocker: Option<OwnerId>, _: u32) -> Woken {
+        let permit = self.locks.listeners.clone().try_acquire_owned();
+        let (Some(blocker), Ok(permit)) = (blocker, permit) else {
+            return Woken::Unknown;
+        };
+        let (spare, name) = (self.locks.spare.clone(), self.name.clone());
+        let listen = listen(spare, name, self.owner, blocker);
         // A task of its own hands the connection back even if the waiter has moved on.
         let listening = tokio::spawn(async move {
             let _permit = permit;
             timeout(LISTEN_TIMEOUT, listen).await
         });
-        listening.await.ok()?.ok()?.ok()?
+        match listening.await {
+            Ok(Ok(Ok(woken))) => woken,
+            _ => Woken::Unknown,
+        }
     }
 }
 
-/// Waits a moment for the named lock of `blocker`, and reads the queue in the same round trip.
-async fn listen(spare: Spare, name: Arc<str>, blocker: OwnerId) -> Result<Option<Woken>> {
+/// Waits a moment for the named lock of `blocker`, and reads two rows in the same round trip.
+async fn listen(spare: Spare, name: Arc<str>, owner: OwnerId, blocker: OwnerId) -> Result<Woken> {
     let Some(mut connection) = spare.take().await? else {
-        return Ok(None);
+        return Ok(Woken::Unknown);
     };
-    let (lock, queue) = (
-        lock_of(blocker),
-        spare.database.dialect().read_queues(&[&name]),
-    );
-    let (name, owner) = (name.as_bytes(), Hex(blocker));
+    let (name, lock) = (name.as_bytes(), lock_of(blocker));
     // A locking read waits for a `DELETE` that is under way, and misses the row only if that commits.
     let script = format!(
         "SELECT IS_USED_LOCK({lock}) AS used, GET_LOCK({lock}, 1) AS got, RELEASE_LOCK({lock}) AS done;
-         {queue};
-         SELECT 1 FROM fencelock_leases WHERE name = {} AND owner = {owner} {FOR_SHARE}",
+         SELECT 1 FROM fencelock_leases
+         WHERE name = {} AND owner = {} AND expires_at > UTC_TIMESTAMP(6) {FOR_SHARE};
+         {}",
         Hex(name),
+        Hex(blocker),
+        read_row(Key { name, owner }),
     );
     let replies = connection.run(script).await?;
     connection.hand_back();
-    let mut queue = Queue::by_name(replies.get(1)?)?
-        .remove(name)
-        .unwrap_or_default();
-    let has_left = replies.get(2)?.rows.is_empty();
-    if has_left {
-        queue.remove(blocker);
-    }
-    let must_poll = !has_left && replies.get(0)?.row()?.is_null(0);
-    Ok(Some(Woken { queue, must_poll }))
+    let own_row = Queue::by_name(replies.get(2)?)?.remove(name);
+    Ok(match own_row.unwrap_or_default().end_of_wait(owner) {
+        Some(end) => end,
+        None if replies.get(1)?.rows.is_empty() => Woken::MayFit,
+        None if replies.get(0)?.row()?.is_null(0) => Woken::Unannounced,
+        None => Woken::StillBlocked,
+    })
 }
 
 fn lock_of(owner: OwnerId) -> String {

@@ -116,6 +116,16 @@ impl RowLease {
             self.locked = None;
             return Ok(None);
         }
+        self.lock_row(row, grant, asked).await
+    }
+
+    /// Completes the `grant` of a lease that was asked for, or whose promotion was heard of, at `asked`.
+    async fn lock_row(
+        &mut self,
+        row: LockRow,
+        grant: Grant,
+        asked: Instant,
+    ) -> Result<Option<Attempt>> {
         let is_fresh = self.blocked.is_none();
         let outcome = match &mut self.blocked {
             None => {
@@ -219,7 +229,13 @@ impl Lease for RowLease {
     async fn wait(&mut self) -> Option<Grant> {
         match (&mut self.blocked, &mut self.target) {
             (Some(blocked), _) => blocked.map(|()| None).await,
-            (None, Some((_, lease))) => lease.wait().await,
+            (None, Some((row, lease))) => {
+                let (row, grant) = (row.clone(), lease.wait().await?);
+                match self.lock_row(row, grant, Instant::now()).await {
+                    Ok(Some(Attempt::Granted(grant))) => Some(grant),
+                    _ => None,
+                }
+            }
             (None, None) => std::future::pending().await,
         }
     }

@@ -71,13 +71,14 @@ pub(crate) fn bytes_array<T: AsRef<[u8]>>(values: impl IntoIterator<Item = T>) -
 
 /// The name of one that writes nothing starts with `read`. The settings come last, so a session that
 /// has them has all.
-fn statements(schema: &Schema) -> [(&'static str, String); 7] {
+fn statements(schema: &Schema) -> [(&'static str, String); 9] {
     let (leases, epoch) = (&schema.leases, current_epoch(schema));
-    let release = format!(
-        "(bytea[], bytea[]) AS DELETE FROM {leases}
-         WHERE name = ANY($1) AND array_position($2, owner) IS NOT NULL
+    let unexpired = format!(
+        "FROM {leases} WHERE name = ANY($1) AND array_position($2, owner) IS NOT NULL
            AND expires_at > clock_timestamp()"
     );
+    let release = format!("(bytea[], bytea[]) AS DELETE {unexpired}");
+    let owners = format!("(bytea[], bytea[]) AS SELECT owner {unexpired}");
     let queues = format!(
         "(bytea[]) AS SELECT name, owner, place, token, capacity, epoch, serial, {TIME_LEFT}
          FROM {leases} WHERE name = ANY($1)"
@@ -85,7 +86,9 @@ fn statements(schema: &Schema) -> [(&'static str, String); 7] {
     [
         ("draw", draw(schema)),
         ("acquire", acquire(schema)),
+        ("promote", promote(schema)),
         ("release", release),
+        ("read_unexpired", owners),
         ("read_and_notify", notify(schema)),
         ("read_queues", queues),
         ("read_epoch", format!("AS SELECT {READ_ONLY}, {epoch}")),
@@ -144,19 +147,45 @@ fn acquire(schema: &Schema) -> String {
                           THEN mine.token ELSE excluded.token END,
              since = CASE WHEN {is_kept} THEN mine.since ELSE excluded.since END,
              expires_at = excluded.expires_at, epoch = excluded.epoch, serial = excluded.serial
-         WHERE mine.serial <= excluded.serial"
+         WHERE mine.serial <= excluded.serial
+         RETURNING owner, token"
     )
 }
 
-/// It wakes only the waiters that now fit. A transaction that notifies holds a lock of the whole
-/// server until it has committed, which is why this one writes nothing.
+/// It takes an array for each column of `asked`. It leaves a row that another transaction has
+/// locked, which is that of a waiter who is leaving.
+fn promote(schema: &Schema) -> String {
+    let (Schema { leases, tokens, .. }, epoch) = (schema, current_epoch(schema));
+    format!(
+        "(bytea[], int[], int[]) AS UPDATE {leases} waiter SET token = drawn, since = clock_timestamp()
+         FROM unnest($1, $2, $3) asked (name, slot, later),
+         LATERAL (
+             SELECT (SELECT token - later FROM {tokens} WHERE slot = asked.slot) AS drawn,
+                    (SELECT owner FROM {leases}
+                     WHERE name = asked.name AND token = 0 AND owner = (
+                         SELECT owner FROM {leases} WHERE name = asked.name
+                         ORDER BY token = 0, place LIMIT 1)
+                     FOR NO KEY UPDATE SKIP LOCKED) AS first
+             OFFSET 0
+         ) numbers
+         WHERE waiter.name = asked.name AND owner = first AND token = 0 AND epoch = {epoch}
+           AND expires_at > clock_timestamp() AND drawn >= {CLOCK}"
+    )
+}
+
+/// It wakes only the waiters that now fit, and the first holder of a name that had a promotion. A
+/// transaction that notifies holds a lock of the whole server until it has committed, which is why
+/// this one writes nothing.
 fn notify(Schema { leases, .. }: &Schema) -> String {
     format!(
-        "(bytea[]) AS SELECT pg_notify('{CHANNEL}', encode(owner, 'hex')) FROM (
-             SELECT owner, token, capacity, count(*) OVER ahead, min(capacity) OVER ahead
+        "(bytea[], bytea[]) AS
+         SELECT pg_notify('{CHANNEL}', concat_ws(' ', encode(owner, 'hex'), token, serial)) FROM (
+             SELECT name, owner, place, token, capacity, serial,
+                    count(*) OVER ahead, min(capacity) OVER ahead
              FROM {leases} WHERE name = ANY($1)
              WINDOW ahead AS (PARTITION BY name ORDER BY token = 0, place
                               ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
-         ) queue WHERE token = 0 AND (count = 0 OR min > 0 AND count < capacity)"
+         ) queue WHERE token = 0 AND (count = 0 OR min > 0 AND count < capacity)
+                    OR token > place AND count = 0 AND name = ANY($2)"
     )
 }

@@ -80,7 +80,11 @@ async fn send(connection: &mut PgConnection, framed: &[(&str, bool)]) -> sqlx::R
             Either::Left(done) => {
                 let (rows, matched) = (std::mem::take(&mut rows), done.rows_affected());
                 if are_wanted.next() == Some(true) {
-                    replies.push(Reply { rows, matched });
+                    replies.push(Reply {
+                        rows,
+                        matched,
+                        insert_id: 0,
+                    });
                 }
             }
         }
@@ -88,8 +92,8 @@ async fn send(connection: &mut PgConnection, framed: &[(&str, bool)]) -> sqlx::R
     Ok(Replies(replies))
 }
 
-/// Neighbouring reads share a transaction, as do neighbouring writes. So no row is sent while a lock
-/// is held, which a client that has stopped reading could keep.
+/// Neighbouring reads share a transaction, as do neighbouring writes. So little is sent while a lock
+/// is held, which a client that has stopped reading could otherwise keep.
 fn frame<'a>(statements: &'a [String], settings: &'a str) -> Framed<'a> {
     let is_read =
         |it: &String| it.starts_with("SELECT") || it.starts_with("EXECUTE fencelock_read");
@@ -102,6 +106,10 @@ fn frame<'a>(statements: &'a [String], settings: &'a str) -> Framed<'a> {
         framed.extend([(ISOLATION, false), (settings, has_own_ends)]);
         framed.extend(group.iter().map(|statement| (&**statement, true)));
         framed.extend([(END[0], false), (END[1], has_own_ends)]);
+    }
+    // The end of the message commits the last transaction.
+    while framed.last().is_some_and(|(_, is_wanted)| !is_wanted) {
+        framed.pop();
     }
     framed
 }

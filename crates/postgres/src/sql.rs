@@ -12,7 +12,8 @@ pub(crate) const TIME_LEFT: &str =
 /// It is true on a standby too.
 pub(crate) const READ_ONLY: &str = "current_setting('transaction_read_only')::bool";
 
-/// The channel on which waiters are woken. A notification's text is an owner, in hex.
+/// The channel on which waiters are woken. A notification has an owner in hex, and its row's token and
+/// serial.
 pub(crate) const CHANNEL: &str = "fencelock";
 
 /// Bytes as a literal that no setting or encoding can reinterpret.

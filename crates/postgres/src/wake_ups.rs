@@ -2,6 +2,9 @@
 //!
 //! Behind a pooler that lends a session for one transaction, `LISTEN` succeeds and nothing arrives.
 //! So the listener first proves that a notification reaches it. Until then, waiters poll.
+//!
+//! A notification wakes every session that listens, on any channel. So a client whose waiters are all
+//! far back in their queues stops listening, and polls until one is near its turn.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,10 +13,10 @@ use std::time::Duration;
 use fencelock_core::Result;
 use fencelock_core::backend::async_trait;
 use fencelock_sql::dialect::{Waiter, WakeUps, Woken};
-use fencelock_sql::{Database, OwnerId};
+use fencelock_sql::{Database, OwnerId, stored_token};
 use parking_lot::Mutex;
 use sqlx::postgres::{PgListener, PgPoolOptions};
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -21,14 +24,18 @@ use crate::driver::Pg;
 use crate::error::from_driver;
 use crate::sql::CHANNEL;
 
-/// A waiter reads its queue this often anyway, as a client can die before it has notified.
-const LONGEST_WAIT: Duration = Duration::from_millis(500);
+/// A waiter reads its queue this often anyway, as a session can end before it has notified.
+const SLOW_POLL: Duration = Duration::from_millis(500);
 const PROOF_TIMEOUT: Duration = Duration::from_secs(5);
 /// How often the listener proves itself again, or leaves if nobody waits.
 const BETWEEN_PROOFS: Duration = Duration::from_secs(15);
 const AFTER_A_FAILURE: Duration = Duration::from_secs(1);
 /// Each try leaves one of a pooler's sessions listening on a channel that nobody uses.
 const BEHIND_A_POOLER: Duration = Duration::from_secs(600);
+
+/// A waiter is far back from so many turns on, and near again from so many.
+const FAR: u32 = 32;
+const NEAR: u32 = 8;
 
 #[derive(Clone)]
 pub(crate) struct Notifications {
@@ -39,8 +46,22 @@ pub(crate) struct Notifications {
 struct Waiters {
     database: Arc<Database<Pg>>,
     /// By their owners, in hex.
-    turns: Mutex<HashMap<String, Arc<Notify>>>,
+    turns: Mutex<HashMap<String, watch::Sender<Woken>>>,
     is_listening: watch::Sender<bool>,
+    count: watch::Sender<Count>,
+}
+
+/// How many waiters there are, and how many of them are far back.
+#[derive(Default)]
+struct Count {
+    all: usize,
+    far: usize,
+}
+
+impl Count {
+    fn are_all_far(&self) -> bool {
+        self.all > 0 && self.far == self.all
+    }
 }
 
 impl Notifications {
@@ -50,6 +71,7 @@ impl Notifications {
                 database,
                 turns: Mutex::default(),
                 is_listening: watch::Sender::new(false),
+                count: watch::Sender::default(),
             }),
             listener: Arc::default(),
         }
@@ -64,22 +86,23 @@ impl Notifications {
 
 impl WakeUps for Notifications {
     fn join(&self, _: &str, owner: OwnerId) -> Box<dyn Waiter> {
-        let (waiters, owner, turn) = (self.waiters.clone(), hex::encode(owner), Arc::default());
-        (waiters.turns.lock()).insert(owner.clone(), Arc::clone(&turn));
+        let (waiters, owner) = (self.waiters.clone(), hex::encode(owner));
+        let (wake, turn) = watch::channel(Woken::MayFit);
+        waiters.turns.lock().insert(owner.clone(), wake);
+        waiters.count.send_modify(|count| count.all += 1);
         let mut listener = self.listener.lock();
         if listener.as_ref().is_none_or(|task| task.is_finished()) {
             waiters.is_listening.send_replace(false);
             let task = tokio::spawn(waiters.clone().serve(format!("{CHANNEL}_{owner}")));
             *listener = Some(AbortOnDropHandle::new(task));
         }
-        let mut is_listening = waiters.is_listening.subscribe();
-        // Its turn may have come between its request and now.
-        is_listening.mark_changed();
+        let is_listening = waiters.is_listening.subscribe();
         Box::new(Subscription {
             waiters,
             owner,
             turn,
             is_listening,
+            is_far: false,
         })
     }
 }
@@ -112,11 +135,23 @@ impl Waiters {
             return Ok(BEHIND_A_POOLER);
         }
         subscribe(&mut listener, CHANNEL).await?;
-        self.is_listening.send_replace(true);
+        let mut count = self.count.subscribe();
         loop {
-            self.pass_on(&mut listener, own_channel, BETWEEN_PROOFS)
-                .await?;
-            if self.turns.lock().is_empty() || !self.prove(&mut listener, own_channel).await? {
+            self.is_listening
+                .send_if_modified(|it| !std::mem::replace(it, true));
+            let are_all_far = tokio::select! {
+                result = self.pass_on(&mut listener, own_channel, BETWEEN_PROOFS) => result.map(|_| false)?,
+                _ = count.wait_for(Count::are_all_far) => true,
+            };
+            if are_all_far {
+                self.is_listening.send_replace(false);
+                (within_proof_timeout(listener.unlisten_all()).await?).map_err(from_driver)?;
+                let _ = count.wait_for(|count| !count.are_all_far()).await;
+                let both = listener.listen_all([own_channel, CHANNEL]);
+                (within_proof_timeout(both).await?).map_err(from_driver)?;
+            } else if self.turns.lock().is_empty()
+                || !self.prove(&mut listener, own_channel).await?
+            {
                 return Ok(Duration::ZERO);
             }
         }
@@ -145,12 +180,26 @@ impl Waiters {
             if notification.channel() == own_channel {
                 return Ok(true);
             }
-            if let Some(turn) = self.turns.lock().get(notification.payload()) {
-                turn.notify_one();
+            if let Some((owner, woken)) = parse(notification.payload())
+                && let Some(turn) = self.turns.lock().get(owner)
+            {
+                turn.send_replace(woken);
             }
         }
         Ok(false)
     }
+}
+
+/// The owner that a notification is for, and what it says.
+fn parse(payload: &str) -> Option<(&str, Woken)> {
+    let (owner, row) = payload.split_once(' ')?;
+    let (token, serial) = row.split_once(' ')?;
+    let (token, serial) = (
+        stored_token(token.parse().ok()?).ok()?,
+        serial.parse().ok()?,
+    );
+    let promoted = token.map(|token| Woken::Promoted { token, serial });
+    Some((owner, promoted.unwrap_or(Woken::MayFit)))
 }
 
 async fn subscribe(listener: &mut PgListener, channel: &str) -> Result<()> {
@@ -165,22 +214,35 @@ async fn within_proof_timeout<T>(call: impl Future<Output = T>) -> Result<T> {
 struct Subscription {
     waiters: Arc<Waiters>,
     owner: String,
-    turn: Arc<Notify>,
+    turn: watch::Receiver<Woken>,
     is_listening: watch::Receiver<bool>,
+    is_far: bool,
+}
+
+impl Subscription {
+    fn set_far(&mut self, is_far: bool) {
+        if std::mem::replace(&mut self.is_far, is_far) != is_far {
+            self.waiters.count.send_modify(|count| match is_far {
+                true => count.far += 1,
+                false => count.far -= 1,
+            });
+        }
+    }
 }
 
 #[async_trait]
 impl Waiter for Subscription {
     /// Whenever the listener changes, a notification may have been missed, so it polls once.
-    async fn wait(&mut self, _: Option<OwnerId>) -> Option<Woken> {
+    async fn wait(&mut self, _: Option<OwnerId>, turns: u32) -> Woken {
+        self.set_far(turns >= FAR || self.is_far && turns > NEAR);
         if !*self.is_listening.borrow() {
-            return None;
+            return Woken::Unknown;
         }
         tokio::select! {
             biased;
-            () = self.turn.notified() => Some(Woken::for_its_turn()),
-            _ = self.is_listening.changed() => None,
-            () = sleep(LONGEST_WAIT) => None,
+            Ok(()) = self.turn.changed() => *self.turn.borrow_and_update(),
+            _ = self.is_listening.changed() => Woken::MayHaveMissed,
+            () = sleep(SLOW_POLL) => Woken::MayHaveMissed,
         }
     }
 }
@@ -188,5 +250,16 @@ impl Waiter for Subscription {
 impl Drop for Subscription {
     fn drop(&mut self) {
         self.waiters.turns.lock().remove(&self.owner);
+        self.set_far(false);
+        self.waiters.count.send_modify(|count| count.all -= 1);
     }
+}
+
+#[test]
+fn only_a_notification_with_a_token_promotes() {
+    let (token, serial) = (fencelock_core::Token::new(7).unwrap(), 2);
+    let promoted = Woken::Promoted { token, serial };
+    assert_eq!(parse("ab 7 2"), Some(("ab", promoted)));
+    assert_eq!(parse("ab 0 2"), Some(("ab", Woken::MayFit)));
+    assert_eq!(parse("ab"), None);
 }

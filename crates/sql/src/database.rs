@@ -148,14 +148,14 @@ impl<D: Dialect> Database<D> {
     }
 
     /// Ends the short scripts that have had no answer, and closes the idle connections, which the
-    /// same event is likely to have cut off.
-    pub(crate) fn leave_silent_connections(&self) {
+    /// same event is likely to have cut off. One that has answered `since` the silence began stays.
+    pub(crate) fn leave_silent_connections(&self, since: Instant) {
         let mut last = self.last_silence.lock();
         if last.is_some_and(|last| last.elapsed() < BETWEEN_SILENCES) {
             return;
         }
         *last = Some(Instant::now());
-        self.short.forget_idle();
+        self.short.forget_idle_from_before(since);
         self.silence.notify_waiters();
     }
 

@@ -2,23 +2,30 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use fencelock_core::backend::kit::{Batcher, LastAnswer};
 use fencelock_core::backend::{Marker, Recovery};
 use fencelock_core::{ErrorKind, Result, Token};
 use parking_lot::Mutex;
+use tokio::time::timeout;
 
-use crate::batch::{Action, Answer, Call, Runner, counter_of};
+use crate::batch::Runner;
+use crate::call::{Action, Answer, Call};
 use crate::database::SILENCE;
 use crate::dialect::{Dialect, WakeUps};
+use crate::draws::counter_of;
 use crate::record::recovery;
 use crate::sweep::Sweeper;
 use crate::{Database, OwnerId};
 
 const CALLS_PER_COMMIT: usize = 256;
+
+/// How long a release waits for what it does on behalf of the next holder.
+pub(crate) const HAND_OVER_PATIENCE: Duration = Duration::from_millis(100);
 
 /// What a backend passes its calls to. It sends concurrent ones as one script with one commit.
 pub struct Ledger<D: Dialect> {
@@ -35,18 +42,19 @@ impl<D: Dialect> Ledger<D> {
     /// Does no I/O.
     pub fn new(database: Arc<Database<D>>, wake_ups: impl WakeUps) -> Arc<Self> {
         let token_floor = Arc::<AtomicU64>::default();
-        let batcher = |for_holders| {
+        let batcher = |for_holders, workers| {
             let runner = Runner {
                 database: database.clone(),
                 for_holders,
                 token_floor: token_floor.clone(),
                 last_answer: LastAnswer::default(),
             };
-            Batcher::new(runner, database.lanes, CALLS_PER_COMMIT)
+            Batcher::new(runner, workers, CALLS_PER_COMMIT)
         };
         Arc::new(Self {
-            waiters: batcher(false),
-            holders: batcher(true),
+            // With one worker, these calls are answered in their order, and their batches are larger.
+            waiters: batcher(false, 1),
+            holders: batcher(true, database.lanes),
             recovery: Mutex::new(recovery(&database, &token_floor)),
             token_floor,
             wake_ups: Box::new(wake_ups),
@@ -128,6 +136,28 @@ impl<D: Dialect> Ledger<D> {
         Ok(released)
     }
 
+    /// The same with a [hand-over](Action::HandOver), which needs the name's counter. The release
+    /// does not wait long for that, and then goes alone. Only a hand-over that ran has an answer.
+    pub(crate) async fn hand_over(
+        &self,
+        name: &Arc<str>,
+        owner: OwnerId,
+        hand_over: Action,
+    ) -> Result<(bool, Option<Answer>)> {
+        let mut together = pin!(self.call(name, owner, hand_over));
+        let answer = match timeout(HAND_OVER_PATIENCE, &mut together).await {
+            Ok(answer) => answer?,
+            Err(_) if self.call(name, owner, Action::Release).await?.found => {
+                return Ok((true, None));
+            }
+            Err(_) => together.await?,
+        };
+        if !answer.found {
+            self.call(name, owner, Action::Delete).await?;
+        }
+        Ok((answer.found, Some(answer)))
+    }
+
     /// What holders and operators send has batches of its own, which never wait for a counter.
     pub(crate) async fn call(
         &self,
@@ -135,22 +165,23 @@ impl<D: Dialect> Ledger<D> {
         owner: OwnerId,
         action: Action,
     ) -> Result<Answer> {
-        let batcher = match action {
-            Action::ReadQueue | Action::Acquire { .. } | Action::Evict { .. } => &self.waiters,
-            _ => &self.holders,
+        let batcher = match action.is_for_holders() {
+            true => &self.holders,
+            false => &self.waiters,
         };
-        let (name, is_read) = (name.clone(), matches!(action, Action::ReadQueue));
+        let (name, is_poll) = (name.clone(), matches!(action, Action::Poll));
         let call = batcher.call(Call {
             name,
             owner,
             action,
         });
-        // A waiter drops a read whenever its next acquire is due, which says nothing of the link.
-        if is_read {
+        // A waiter drops a poll whenever its next acquire is due, which says nothing of the link.
+        if is_poll {
             return call.await;
         }
         // Its batch would otherwise keep a silent connection for 5 s, with every retry behind it.
-        let leave = || self.database.leave_silent_connections();
+        let began = Instant::now();
+        let leave = || self.database.leave_silent_connections(began);
         batcher
             .runner()
             .last_answer

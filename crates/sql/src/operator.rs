@@ -8,7 +8,7 @@ use fencelock_core::backend::{BreakScope, Page};
 use fencelock_core::{Holder, Result, Status};
 use futures_util::future::try_join_all;
 
-use crate::batch::Action;
+use crate::call::Action;
 use crate::dialect::Dialect;
 use crate::ledger::unless_denied;
 use crate::queue::mode_of;

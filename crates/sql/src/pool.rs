@@ -24,9 +24,15 @@ const SERVER_FULL_PATIENCE: Duration = Duration::from_millis(500);
 /// How long a login that has not ended keeps others waiting: its link may have gone silent.
 const SLOW_LOGIN: Duration = Duration::from_secs(1);
 
+/// A heartbeat or a sweep that meets a lone caller is no reason for another connection. So a few
+/// borrowers a second wait this long for a session that is on loan, before they log in.
+const SHARING_PATIENCE: Duration = Duration::from_millis(25);
+const SHARINGS_A_SECOND: u32 = 8;
+
 /// At most so many sessions.
 pub struct Pool<D: Driver> {
     driver: Arc<D>,
+    size: usize,
     permits: Arc<Semaphore>,
     /// A login costs the server far more than a lock. If every caller and every retry began one,
     /// they would make a slow server slower until none ended in time.
@@ -35,6 +41,8 @@ pub struct Pool<D: Driver> {
     keeps_one: bool,
     idle: Mutex<Idle<D::Session>>,
     returned: Notify,
+    /// When the current second began, and how many borrowers have found no idle session in it.
+    shortages: Mutex<(Instant, u32)>,
 }
 
 struct Idle<Session> {
@@ -48,6 +56,7 @@ impl<D: Driver> Pool<D> {
     pub(crate) fn new(driver: Arc<D>, size: usize, keeps_one: bool) -> Arc<Self> {
         Arc::new(Self {
             driver,
+            size,
             permits: Arc::new(Semaphore::new(size.min(Semaphore::MAX_PERMITS))),
             // Renewals never wait for another's login.
             logins: Semaphore::new(if keeps_one { size } else { 2 }),
@@ -58,6 +67,7 @@ impl<D: Driver> Pool<D> {
                 closed: false,
             }),
             returned: Notify::new(),
+            shortages: Mutex::new((Instant::now(), 0)),
         })
     }
 
@@ -86,6 +96,10 @@ impl<D: Driver> Pool<D> {
 
     pub(crate) fn forget_idle(&self) {
         self.idle.lock().sessions.clear();
+    }
+
+    pub(crate) fn forget_idle_from_before(&self, moment: Instant) {
+        (self.idle.lock().sessions).retain(|(_, since)| *since > moment);
     }
 
     pub(crate) fn reopen(&self) {
@@ -134,7 +148,23 @@ impl<D: Driver> Pool<D> {
         }
     }
 
+    /// Counts a borrower that has found no idle session, and says whether it should wait for one.
+    fn may_share(&self) -> bool {
+        let mut shortages = self.shortages.lock();
+        if shortages.0.elapsed() >= Duration::from_secs(1) {
+            *shortages = (Instant::now(), 0);
+        }
+        shortages.1 += 1;
+        let has_other_borrowers = self.available() + 1 < self.size;
+        self.keeps_one && has_other_borrowers && shortages.1 <= SHARINGS_A_SECOND
+    }
+
     async fn open_in_turn(&self) -> Result<D::Session> {
+        if self.may_share()
+            && let Ok(session) = tokio::time::timeout(SHARING_PATIENCE, self.next_returned()).await
+        {
+            return Ok(session);
+        }
         let turn = tokio::select! {
             biased;
             session = self.next_returned() => return Ok(session),

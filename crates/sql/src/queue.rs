@@ -7,6 +7,7 @@ use std::time::Duration;
 use fencelock_core::backend::kit::Ahead;
 use fencelock_core::{Error, ErrorKind, Mode, Result, Token};
 
+use crate::dialect::Woken;
 use crate::{OwnerId, Reply};
 
 /// The capacity of a reader, who shares with any number of others.
@@ -54,9 +55,14 @@ impl Queue {
         Ok(queues)
     }
 
-    /// Leaves out an owner that is known to have gone since.
-    pub fn remove(&mut self, owner: OwnerId) {
-        self.0.retain(|row| row.owner != owner);
+    /// The end of the wait of `owner`, if its row has a token or has gone.
+    pub fn end_of_wait(&self, owner: OwnerId) -> Option<Woken> {
+        match self.find(owner).filter(|row| !row.time_left.is_zero()) {
+            Some(&LeaseRow { token, serial, .. }) => {
+                token.map(|token| Woken::Promoted { token, serial })
+            }
+            None => Some(Woken::MayFit),
+        }
     }
 
     pub(crate) fn find(&self, owner: OwnerId) -> Option<&LeaseRow> {

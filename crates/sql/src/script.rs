@@ -75,12 +75,21 @@ pub struct Reply {
     pub rows: Vec<Row>,
     /// How many rows a write matched, changed or not.
     pub matched: u64,
+    /// The number that an insert reports, where the protocol has one, and otherwise zero.
+    pub insert_id: u64,
 }
 
 impl Reply {
     /// The row of a statement that always returns one.
     pub fn row(&self) -> Result<&Row> {
         self.rows.first().ok_or_else(unexpected)
+    }
+
+    /// The holders among rows of an owner and a token.
+    pub fn holders(&self) -> Result<Vec<(OwnerId, Token)>> {
+        let holder = |row: &Row| Ok(Some(row.owner(0)?).zip(row.token(1)?));
+        let holders = self.rows.iter().map(holder);
+        holders.filter_map(Result::transpose).collect()
     }
 }
 
@@ -133,12 +142,16 @@ impl Row {
         self.bytes(column)?.try_into().map_err(|_| unexpected())
     }
 
-    /// `None` for zero, which stands for no token.
     pub(crate) fn token(&self, column: usize) -> Result<Option<Token>> {
-        match self.number(column)? {
-            0 => Ok(None),
-            token => Token::new(token).map(Some).ok_or_else(unexpected),
-        }
+        stored_token(self.number(column)?)
+    }
+}
+
+/// The value of a row's `token`, in which zero stands for a waiter.
+pub fn stored_token(value: u64) -> Result<Option<Token>> {
+    match value {
+        0 => Ok(None),
+        token => Token::new(token).map(Some).ok_or_else(unexpected),
     }
 }
 

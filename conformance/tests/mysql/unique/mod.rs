@@ -2,6 +2,7 @@
 
 mod commit;
 mod mutants;
+mod promotion;
 mod protocol;
 mod wake_ups;
 
@@ -51,7 +52,7 @@ pub(crate) fn target(db: &Arc<Shared>) -> Target {
     });
     let env = db.env(&FLAVOUR);
     let target = target.cases([wake_ups::cases(&env), protocol::cases(&env)].concat());
-    let target = target.cases(commit::cases(&env));
+    let target = target.cases([commit::cases(&env), promotion::cases(&env)].concat());
     // Both backends connect and tell the time through the same code, so one of them runs these.
     let target = target.cases([crate::logins::cases(&env), crate::clock::cases(&env)].concat());
     let target = crate::forgetting::mutants(mutants::add(target, db));

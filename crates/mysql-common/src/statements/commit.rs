@@ -1,8 +1,8 @@
 use fencelock_core::Token;
 use fencelock_sql::dialect::Key;
 
-use super::leases::any_granted;
 use super::recovery::VALID_RECORD;
+use super::rows::any_granted;
 use crate::connector::NOTE_BOOT;
 use crate::sql::FOR_SHARE;
 

@@ -1,13 +1,20 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use fencelock_core::Token;
 use fencelock_core::backend::kit::TOKEN_LEAD;
-use fencelock_sql::dialect::{Acquire, Key, LeaseStatements, Terms};
+use fencelock_core::{Result, Token};
+use fencelock_sql::dialect::{Acquire, Draw, Key, LeaseStatements};
+use fencelock_sql::{OwnerId, Reply};
 
-use super::recovery::VALID_RECORD;
+use super::acquire::{acquire, grants, promote};
+use super::rows::{any_granted, key};
 use crate::MySql;
 use crate::sql::{CLOCK, Hex, WRITABLE, joined, list};
+
+const READ_ROWS: &str = "\
+    SELECT name, owner, place, token, capacity, epoch, beat,
+           TIMESTAMPDIFF(MICROSECOND, UTC_TIMESTAMP(6), expires_at) AS time_left
+    FROM fencelock_leases WHERE";
 
 impl LeaseStatements for MySql {
     /// The clock stands still during a statement. On a read-only server, a null key ends the script.
@@ -26,40 +33,17 @@ impl LeaseStatements for MySql {
         format!("UPDATE fencelock_tokens SET token = token WHERE slot = {counter} AND {WRITABLE}")
     }
 
-    /// The `LIMIT` makes the server decide once whether a request fits.
-    fn acquire(&self, requests: &[Acquire<'_>]) -> String {
-        let (count, requests) = (
-            requests.len(),
-            joined(requests.iter().map(request), " UNION ALL "),
-        );
-        format!(
-            "INSERT INTO fencelock_leases
-                 (name, owner, place, token, capacity, epoch, beat, since, expires_at, label)
-             SELECT n, o, drawn, IF(fits, drawn, 0), c, e, b, UTC_TIMESTAMP(6), expiry, l
-             FROM (
-                 SELECT n, o, c, e, b, l, waits, kept, counter.token - later AS drawn,
-                        UTC_TIMESTAMP(6) + INTERVAL ttl MICROSECOND AS expiry,
-                        mine.owner IS NOT NULL AS queued,
-                        counter.token - later >= {CLOCK} AND (
-                            SELECT COUNT(*) < LEAST(room, IFNULL(MIN(
-                                IF(ahead.token = 0 OR ahead.capacity <= 0, ahead.capacity, NULL)), room))
-                            FROM fencelock_leases ahead
-                            WHERE ahead.name = n AND ahead.owner <> o
-                              AND (ahead.token > 0 OR mine.place IS NULL OR ahead.place < mine.place)
-                        ) AS fits
-                 FROM ({requests}) requests
-                 STRAIGHT_JOIN fencelock_tokens counter ON counter.slot = s
-                 LEFT JOIN fencelock_leases mine ON mine.name = n AND mine.owner = o
-                 WHERE e = (SELECT token FROM fencelock_leases WHERE {VALID_RECORD}) LIMIT {count}
-             ) asked
-             WHERE waits OR fits OR queued
-             ON DUPLICATE KEY UPDATE
-                 token = IF(beat > b OR (token = kept AND epoch = e), token, IF(fits, drawn, 0)),
-                 since = IF(beat > b OR token = kept, since, UTC_TIMESTAMP(6)),
-                 expires_at = IF(beat > b, expires_at, expiry),
-                 epoch = IF(beat > b, epoch, e),
-                 beat = GREATEST(beat, b)"
-        )
+    fn acquire(&self, requests: &[Acquire<'_>]) -> Vec<String> {
+        acquire(requests)
+    }
+
+    fn grants(&self, requests: &[Acquire<'_>], reply: &Reply) -> Result<Vec<(OwnerId, Token)>> {
+        grants(requests, reply)
+    }
+
+    fn promote(&self, names: &[(&str, Draw)]) -> Vec<String> {
+        let statements = names.iter().flat_map(|(name, draw)| promote(name, *draw));
+        statements.collect()
     }
 
     fn renew(&self, rows: &[(Key<'_>, Token)], ttl: Duration, serial: u64) -> String {
@@ -96,11 +80,14 @@ impl LeaseStatements for MySql {
     }
 
     fn read_queues(&self, names: &[&str]) -> String {
-        let names = list(names.iter().map(Hex));
+        format!("{READ_ROWS} name IN ({})", list(names.iter().map(Hex)))
+    }
+
+    fn read_unexpired(&self, rows: &[Key<'_>]) -> String {
+        let rows = joined(rows.iter().map(key), " OR ");
         format!(
-            "SELECT name, owner, place, token, capacity, epoch, beat,
-                    TIMESTAMPDIFF(MICROSECOND, UTC_TIMESTAMP(6), expires_at) AS time_left
-             FROM fencelock_leases WHERE name IN ({names})"
+            "SELECT owner FROM fencelock_leases FORCE INDEX (PRIMARY)
+             WHERE ({rows}) AND expires_at > UTC_TIMESTAMP(6)"
         )
     }
 
@@ -133,42 +120,9 @@ impl LeaseStatements for MySql {
     }
 }
 
-/// One row of the requests that [`MySql::acquire`] selects from.
-fn request(acquire: &Acquire<'_>) -> String {
-    let Acquire {
-        counter,
-        later_draws,
-        ..
-    } = acquire;
-    let Terms {
-        request,
-        capacity,
-        epoch,
-        ttl,
-        serial,
-    } = acquire.terms;
-    format!(
-        "SELECT {name} n, {owner} o, {counter} s, {later_draws} later, {capacity} c, {room} room,
-                {epoch} e, {serial} b, {ttl} ttl, {label} l, {waits} waits, {kept} kept",
-        name = Hex(request.name()),
-        owner = Hex(request.owner().as_bytes()),
-        room = capacity.max(&1),
-        ttl = ttl.as_micros(),
-        label = Hex(request.label()),
-        waits = request.waits(),
-        kept = acquire.kept.map_or(-1, |token| i128::from(token.get())),
-    )
-}
-
-fn key(row: &Key<'_>) -> String {
-    format!("name = {} AND owner = {}", Hex(row.name), Hex(row.owner))
-}
-
-pub(super) fn any_granted(rows: &[(Key<'_>, Token)]) -> String {
-    let rows = rows
-        .iter()
-        .map(|(row, token)| format!("{} AND token = {token}", key(row)));
-    joined(rows, " OR ")
+/// Selects one row of a queue, as [`MySql::read_queues`] does.
+pub(crate) fn read_row(row: Key<'_>) -> String {
+    format!("{READ_ROWS} {}", key(&row))
 }
 
 /// The table and the condition that find one row if this owner holds the lock, and none otherwise.

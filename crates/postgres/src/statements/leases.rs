@@ -1,8 +1,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use fencelock_core::Token;
-use fencelock_sql::dialect::{Acquire, Key, LeaseStatements, joined, list};
+use fencelock_core::{Result, Token};
+use fencelock_sql::dialect::{Acquire, Draw, Key, LeaseStatements, joined, list};
+use fencelock_sql::{OwnerId, Reply};
 
 use super::rows::{any_granted, expiry, key};
 use crate::driver::Pg;
@@ -24,14 +25,14 @@ impl LeaseStatements for Pg {
         format!("SELECT pg_advisory_xact_lock('{tokens}'::regclass::int, {counter})")
     }
 
-    fn acquire(&self, requests: &[Acquire<'_>]) -> String {
+    fn acquire(&self, requests: &[Acquire<'_>]) -> Vec<String> {
         let terms = || requests.iter().map(|it| it.terms);
         let kept = |it: &Acquire<'_>| it.kept.map_or(-1, |token| i128::from(token.get()));
         let arguments = [
             bytes_array(terms().map(|it| it.request.name())),
             bytes_array(terms().map(|it| *it.request.owner().as_bytes())),
-            array(requests.iter().map(|it| it.counter)),
-            array(requests.iter().map(|it| it.later_draws)),
+            array(requests.iter().map(|it| it.draw.counter)),
+            array(requests.iter().map(|it| it.draw.later)),
             array(terms().map(|it| it.capacity)),
             array(terms().map(|it| it.epoch)),
             array(terms().map(|it| it.serial)),
@@ -40,7 +41,20 @@ impl LeaseStatements for Pg {
             array(terms().map(|it| it.request.waits())),
             array(requests.iter().map(kept)),
         ];
-        self.prepared.execute("acquire", &arguments)
+        vec![self.prepared.execute("acquire", &arguments)]
+    }
+
+    fn grants(&self, _: &[Acquire<'_>], reply: &Reply) -> Result<Vec<(OwnerId, Token)>> {
+        reply.holders()
+    }
+
+    fn promote(&self, names: &[(&str, Draw)]) -> Vec<String> {
+        let arguments = [
+            bytes_array(names.iter().map(|(name, _)| name)),
+            array(names.iter().map(|(_, draw)| draw.counter)),
+            array(names.iter().map(|(_, draw)| draw.later)),
+        ];
+        vec![self.prepared.execute("promote", &arguments)]
     }
 
     fn renew(&self, rows: &[(Key<'_>, Token)], ttl: Duration, serial: u64) -> String {
@@ -52,9 +66,7 @@ impl LeaseStatements for Pg {
     }
 
     fn release(&self, rows: &[Key<'_>]) -> String {
-        let names = bytes_array(rows.iter().map(|row| row.name));
-        let owners = bytes_array(rows.iter().map(|row| row.owner));
-        self.prepared.execute("release", &[names, owners])
+        self.prepared.execute("release", &names_and_owners(rows))
     }
 
     /// It leaves a row that another transaction has locked. Clients that evict the same rows in
@@ -73,15 +85,17 @@ impl LeaseStatements for Pg {
         format!("DELETE FROM {} WHERE {}", self.schema.leases, key(&row))
     }
 
-    fn notify(&self, names: &[&str]) -> Option<String> {
-        Some(
-            self.prepared
-                .execute("read_and_notify", &[bytes_array(names)]),
-        )
+    fn notify(&self, names: &[&str], promoted: &[&str]) -> Option<String> {
+        let arguments = [bytes_array(names), bytes_array(promoted)];
+        Some(self.prepared.execute("read_and_notify", &arguments))
     }
 
     fn read_queues(&self, names: &[&str]) -> String {
         self.prepared.execute("read_queues", &[bytes_array(names)])
+    }
+
+    fn read_unexpired(&self, rows: &[Key<'_>]) -> String {
+        (self.prepared).execute("read_unexpired", &names_and_owners(rows))
     }
 
     fn read_occupants(&self, names: &[&str], oldest_epoch: u64) -> String {
@@ -109,4 +123,11 @@ impl LeaseStatements for Pg {
         let leases = &self.schema.leases;
         format!("SELECT name, owner FROM {leases} WHERE expires_at <= now() LIMIT {limit}")
     }
+}
+
+fn names_and_owners(rows: &[Key<'_>]) -> [String; 2] {
+    [
+        bytes_array(rows.iter().map(|row| row.name)),
+        bytes_array(rows.iter().map(|row| row.owner)),
+    ]
 }

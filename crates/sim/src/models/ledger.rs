@@ -2,7 +2,8 @@
 //!
 //! Three owners share one name. An acquire is three steps, between which any other statement may
 //! run: it draws from the counter, reads the rows, and commits. Admission is the product's own
-//! [`Ahead`]. A holder stops when its row expires, which is what the deadline's model shows.
+//! [`Ahead`]. A hand-over is a draw, and then a commit that releases and promotes a waiter, who hears
+//! of that later. A holder stops when its row expires, which is what the deadline's model shows.
 
 use fencelock_core::Mode;
 use fencelock_core::backend::kit::Ahead;
@@ -15,8 +16,8 @@ const READ: Mode = Mode::Shared { limit: None };
 const ONE_OF_TWO: Mode = Mode::Shared { limit: Some(2) };
 const MODES: [[Mode; 3]; 3] = [[WRITE, WRITE, READ], [WRITE, READ, READ], [ONE_OF_TWO; 3]];
 
-/// How many acquires there are in all, and how far the server's clock can jump once.
-const ACQUIRES: u8 = 4;
+/// How many draws there are in all, and how far the server's clock can jump once.
+const DRAWS: u8 = 4;
 const JUMP: u8 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,6 +30,8 @@ enum Safeguard {
     CountingExpiredRows,
     EvictingOnlyWhatIsStillExpired,
     IgnoringOvertakenRequests,
+    PromotingOnlyWithoutHolders,
+    ForgettingAPromotionAtTheNextRequest,
 }
 
 pub(super) fn explore() -> impl Iterator<Item = Finding> {
@@ -41,6 +44,8 @@ pub(super) fn explore() -> impl Iterator<Item = Finding> {
         Safeguard::CountingExpiredRows,
         Safeguard::EvictingOnlyWhatIsStillExpired,
         Safeguard::IgnoringOvertakenRequests,
+        Safeguard::PromotingOnlyWithoutHolders,
+        Safeguard::ForgettingAPromotionAtTheNextRequest,
     ];
     let variants = safeguards
         .into_iter()
@@ -56,7 +61,7 @@ struct State {
     owners: [Owner; 3],
     counter: u8,
     clock: u8,
-    acquires: u8,
+    draws: u8,
     /// The row that a waiter has seen expired, and is about to delete. One row expires in a run.
     seen_expired: Option<usize>,
     has_expired: bool,
@@ -74,6 +79,8 @@ struct Owner {
     /// The token that it has been told of, and whether it trusts that.
     token: Option<u8>,
     holds: bool,
+    /// The token of a promotion that it has yet to hear of.
+    promoted: Option<u8>,
     has_asked: bool,
     has_left: bool,
 }
@@ -88,18 +95,26 @@ struct Row {
 #[derive(Clone, Copy, Debug, Hash, PartialEq)]
 struct Transaction {
     drawn: u8,
-    /// Whether it is an earlier request of the owner's, which nobody waits for.
-    is_late: bool,
+    purpose: Purpose,
     /// The row that it will commit, once it has read the others.
     writes: Option<Row>,
 }
 
+#[derive(Clone, Copy, Debug, Hash, PartialEq)]
+enum Purpose {
+    Acquire,
+    /// An earlier request of the owner's, which nobody waits for.
+    LateAcquire,
+    HandOver,
+}
+
 #[derive(Clone, Debug, PartialEq)]
 enum Action {
-    Draw(usize),
-    DrawLate(usize),
+    Draw(usize, Purpose),
     Decide(usize),
     Commit(usize),
+    Promote(usize),
+    Hear(usize),
     Release(usize),
     Expire(usize),
     Evict,
@@ -115,27 +130,55 @@ impl Ledger {
         self.0 != Some(safeguard)
     }
 
-    fn draw(&self, state: &mut State, id: usize, is_late: bool) {
+    fn draw(&self, state: &mut State, id: usize, purpose: Purpose) {
         let floor = if self.has(Safeguard::StayingAboveTheCounter) {
             state.counter
         } else {
             0
         };
         state.counter = floor.max(state.clock) + 1;
-        state.acquires += 1;
+        state.draws += 1;
         let (drawn, writes) = (state.counter, None);
-        state.owners[id].transaction = Some(Transaction {
+        let owner = &mut state.owners[id];
+        owner.transaction = Some(Transaction {
             drawn,
-            is_late,
+            purpose,
             writes,
         });
-        state.owners[id].has_asked = true;
+        owner.has_asked = true;
+        if purpose == Purpose::HandOver {
+            (owner.token, owner.holds, owner.has_left) = (None, false, true);
+        }
+        if purpose == Purpose::Acquire && self.has(Safeguard::ForgettingAPromotionAtTheNextRequest)
+        {
+            owner.promoted = None;
+        }
+    }
+
+    /// The release of a hand-over, and the promotion in the same commit.
+    fn promote(&self, state: &mut State, id: usize) -> Option<()> {
+        let drawn = state.owners[id].transaction.take()?.drawn;
+        state.owners[id].row = None;
+        let holders_first = self.has(Safeguard::PromotingOnlyWithoutHolders);
+        let rows = (state.owners.iter().enumerate()).filter_map(|(id, it)| Some((id, it.row?)));
+        let first = rows.min_by_key(|(_, row)| (row.token.is_none() == holders_first, row.place));
+        if let Some((next, row)) = first
+            && row.token.is_none()
+            && !row.expired
+            && drawn >= state.clock
+        {
+            state.has_wrong_grant |= !state.give(drawn, state.owners[next].mode);
+            let next = &mut state.owners[next];
+            (next.row.as_mut()?.token, next.promoted) = (Some(drawn), Some(drawn));
+        }
+        Some(())
     }
 
     /// The granting statement.
     fn decide(&self, state: &mut State, id: usize) -> Option<()> {
         let me = state.owners[id];
-        let Transaction { drawn, is_late, .. } = me.transaction?;
+        let Transaction { drawn, purpose, .. } = me.transaction?;
+        let is_late = purpose == Purpose::LateAcquire;
         let place = me.row.map_or(drawn, |row| row.place);
         let (mut ahead, mut passes_a_rival) = (Ahead::NOBODY, false);
         for (_, other) in state
@@ -226,7 +269,7 @@ impl Model for Ledger {
     fn actions(&self, state: &State, actions: &mut Vec<Action>) {
         let is_locked = state.owners.iter().any(|owner| owner.transaction.is_some());
         let may_draw =
-            state.acquires < ACQUIRES && !(is_locked && self.has(Safeguard::LockingTheCounter));
+            state.draws < DRAWS && !(is_locked && self.has(Safeguard::LockingTheCounter));
         for (id, owner) in state.owners.iter().enumerate() {
             match owner.transaction {
                 // Its row is locked until it commits.
@@ -236,18 +279,26 @@ impl Model for Ledger {
                     actions.push(Action::Commit(id));
                     continue;
                 }
+                Some(it) if it.purpose == Purpose::HandOver => actions.push(Action::Promote(id)),
                 Some(_) => actions.push(Action::Decide(id)),
                 // Owners in one mode are alike, so they may as well begin in order.
                 None if state.owners[..id]
                     .iter()
                     .any(|it| it.mode == owner.mode && !it.has_asked) => {}
                 None if may_draw => {
-                    actions.extend((!owner.holds && !owner.has_left).then_some(Action::Draw(id)));
-                    actions.extend(owner.has_asked.then_some(Action::DrawLate(id)));
+                    let purposes = [
+                        (Purpose::Acquire, !owner.holds && !owner.has_left),
+                        (Purpose::LateAcquire, owner.has_asked),
+                        (Purpose::HandOver, owner.token.is_some()),
+                    ];
+                    let possible = purposes.into_iter().filter(|(_, is_possible)| *is_possible);
+                    actions.extend(possible.map(|(purpose, _)| Action::Draw(id, purpose)));
                 }
                 None => {}
             }
             actions.extend((owner.has_asked && !owner.has_left).then_some(Action::Release(id)));
+            actions
+                .extend((owner.promoted.is_some() && !owner.has_left).then_some(Action::Hear(id)));
             actions
                 .extend((owner.row.is_some() && !state.has_expired).then_some(Action::Expire(id)));
             actions.extend((state.seen_expired == Some(id)).then_some(Action::Evict));
@@ -258,14 +309,18 @@ impl Model for Ledger {
     fn next_state(&self, state: &State, action: Action) -> Option<State> {
         let mut state = state.clone();
         match action {
-            Action::Draw(id) => self.draw(&mut state, id, false),
-            Action::DrawLate(id) => self.draw(&mut state, id, true),
+            Action::Draw(id, purpose) => self.draw(&mut state, id, purpose),
+            Action::Promote(id) => self.promote(&mut state, id)?,
+            Action::Hear(id) => {
+                let owner = &mut state.owners[id];
+                (owner.token, owner.holds) = (owner.promoted.take(), true);
+            }
             Action::Decide(id) => self.decide(&mut state, id)?,
             Action::Commit(id) => {
                 let owner = &mut state.owners[id];
                 let transaction = owner.transaction.take()?;
                 owner.row = transaction.writes;
-                if !transaction.is_late && !owner.has_left {
+                if transaction.purpose == Purpose::Acquire && !owner.has_left {
                     owner.token = owner.row?.token;
                     owner.holds = owner.token.is_some();
                 }
@@ -276,7 +331,7 @@ impl Model for Ledger {
             }
             Action::Expire(id) => {
                 let owner = &mut state.owners[id];
-                (owner.row.as_mut()?.expired, owner.holds) = (true, false);
+                (owner.row.as_mut()?.expired, owner.holds, owner.promoted) = (true, false, None);
                 (state.seen_expired, state.has_expired) = (Some(id), true);
             }
             Action::Evict => {

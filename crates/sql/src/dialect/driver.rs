@@ -1,7 +1,7 @@
 use fencelock_core::backend::async_trait;
-use fencelock_core::{Error, Result};
+use fencelock_core::{Error, Result, Token};
 
-use crate::{OwnerId, Queue, Replies, Script};
+use crate::{OwnerId, Replies, Script};
 
 /// Opens sessions, and runs scripts on them.
 #[async_trait]
@@ -35,36 +35,39 @@ pub trait Driver: Send + Sync + 'static {
     fn read_only() -> Error;
 }
 
-/// How a waiter learns that an owner ahead of it has left. It is only a hint to ask again.
+/// How a waiter learns that an owner ahead of it has left.
 pub trait WakeUps: Send + Sync + 'static {
-    /// Called when `owner` first has to wait. The result is dropped as its release is sent.
+    /// Called when `owner` has been refused, before it reads its queue. The result is dropped as its
+    /// release is sent.
     fn join(&self, name: &str, owner: OwnerId) -> Box<dyn Waiter>;
 }
 
 /// One owner's part in the [`WakeUps`].
 #[async_trait]
 pub trait Waiter: Send {
-    /// Waits a moment for `blocker` to leave, or for anyone if that is `None`, and then reads the
-    /// queue. Without an answer, the ledger polls.
-    async fn wait(&mut self, blocker: Option<OwnerId>) -> Option<Woken>;
+    /// Waits a moment for `blocker` to leave, or for anyone if that is `None`. At least so many
+    /// `turns` must end before its own begins.
+    async fn wait(&mut self, blocker: Option<OwnerId>, turns: u32) -> Woken;
 }
 
 /// What a [`Waiter`] found.
-#[derive(Debug)]
-pub struct Woken {
-    /// The name's rows.
-    pub queue: Queue,
-    /// The blocker is still there and will wake nobody, so the ledger pauses before the next wait.
-    pub must_poll: bool,
-}
-
-impl Woken {
-    /// For a wake-up that says that the waiter's turn has come, so that it asks at once.
-    pub fn for_its_turn() -> Self {
-        Self {
-            // An owner that is missing from the queue asks again.
-            queue: Queue::default(),
-            must_poll: false,
-        }
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Woken {
+    /// A committed [promotion](super::LeaseStatements::promote) has given the waiter's row a token.
+    Promoted {
+        /// That token.
+        token: Token,
+        /// The row's serial, which says which of the waiter's requests it came after.
+        serial: u64,
+    },
+    /// Its turn may have come, so it asks for the lock.
+    MayFit,
+    /// The blocker is still there, and it waits again.
+    StillBlocked,
+    /// The same, but the blocker will wake nobody, so it pauses first.
+    Unannounced,
+    /// A wake-up may have been missed, so it reads the queue.
+    MayHaveMissed,
+    /// Nothing can be heard, so it pauses and then reads the queue.
+    Unknown,
 }

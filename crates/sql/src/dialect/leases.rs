@@ -1,10 +1,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use fencelock_core::Token;
 use fencelock_core::backend::Request;
+use fencelock_core::{Result, Token};
 
-use crate::OwnerId;
+use crate::{OwnerId, Reply};
 
 /// The statements on the leases and on the token counters.
 pub trait LeaseStatements {
@@ -16,7 +16,7 @@ pub trait LeaseStatements {
     /// Waits its turn at a counter, behind the draws that have it or wait for it.
     fn wait_for_counter(&self, counter: u32) -> String;
 
-    /// The one statement that grants, for requests of distinct names whose counters are locked.
+    /// Grants or queues requests of distinct names, whose counters are locked.
     ///
     /// It skips a request of another epoch than the [current](super::RecoveryStatements::read_epoch)
     /// one, or whose row has a greater serial. Otherwise it adds the row, with the drawn number as
@@ -24,7 +24,16 @@ pub trait LeaseStatements {
     /// the clock has not passed it, and [`Ahead`](fencelock_core::backend::kit::Ahead) would admit
     /// the request behind the holders and the earlier waiters, expired or not. A request that does
     /// not wait is added only with a token.
-    fn acquire(&self, requests: &[Acquire<'_>]) -> String;
+    fn acquire(&self, requests: &[Acquire<'_>]) -> Vec<String>;
+
+    /// Which [first](Terms::is_first) requests were granted, by the reply to the last statement of
+    /// their [`acquire`](Self::acquire).
+    fn grants(&self, requests: &[Acquire<'_>], reply: &Reply) -> Result<Vec<(OwnerId, Token)>>;
+
+    /// For each name that has no holder, and whose counter is locked, gives the drawn number to the
+    /// first waiter as its token. That row must be unexpired and of the current epoch, and the clock
+    /// must not have passed the number. The row's ttl does not start again.
+    fn promote(&self, names: &[(&str, Draw)]) -> Vec<String>;
 
     /// Makes the unexpired rows that have these tokens last `ttl`, and gives them `serial`, unless
     /// theirs is greater. A delayed acquire may have added another row of the same owner.
@@ -40,14 +49,17 @@ pub trait LeaseStatements {
     fn delete(&self, row: Key<'_>) -> String;
 
     /// Sent after the commit that deleted rows of `names`, where it takes a statement to wake their
-    /// waiters.
-    fn notify(&self, _names: &[&str]) -> Option<String> {
+    /// waiters. A waiter of each name in `promoted` may have been given its token.
+    fn notify(&self, _names: &[&str], _promoted: &[&str]) -> Option<String> {
         None
     }
 
     /// Selects each row of `names`: name, owner, place, token (0 for a waiter), capacity, epoch,
     /// serial and time left.
     fn read_queues(&self, names: &[&str]) -> String;
+
+    /// Selects the owner of each of the rows that has not expired.
+    fn read_unexpired(&self, rows: &[Key<'_>]) -> String;
 
     /// Selects the unexpired rows of `names` from `oldest_epoch` on, in the order of their tokens:
     /// name, owner, token, capacity, label, age and time left.
@@ -84,6 +96,21 @@ pub struct Terms {
     pub serial: u64,
 }
 
+impl Terms {
+    /// The key of the owner's row.
+    pub fn key(&self) -> Key<'_> {
+        Key {
+            name: self.request.name().as_bytes(),
+            owner: *self.request.owner().as_bytes(),
+        }
+    }
+
+    /// Whether the owner has sent nothing before.
+    pub fn is_first(&self) -> bool {
+        self.serial == 1
+    }
+}
+
 /// One request of [`LeaseStatements::acquire`].
 #[derive(Debug)]
 pub struct Acquire<'a> {
@@ -91,8 +118,15 @@ pub struct Acquire<'a> {
     pub terms: &'a Terms,
     /// A row of this epoch that has this token keeps it.
     pub kept: Option<Token>,
-    /// The counter that its number was drawn from.
+    /// Its number.
+    pub draw: Draw,
+}
+
+/// One of the numbers that [`LeaseStatements::draw_tokens`] has drawn.
+#[derive(Clone, Copy, Debug)]
+pub struct Draw {
+    /// The counter that it was drawn from.
     pub counter: u32,
-    /// Its number is the counter's value less this.
-    pub later_draws: usize,
+    /// The number is the counter's value less this.
+    pub later: usize,
 }

@@ -15,7 +15,7 @@ mod markers;
 mod recovery;
 
 pub use self::driver::{Driver, Waiter, WakeUps, Woken};
-pub use self::leases::{Acquire, Key, LeaseStatements, Terms};
+pub use self::leases::{Acquire, Draw, Key, LeaseStatements, Terms};
 pub use self::lists::{joined, list};
 pub use self::markers::MarkerStatements;
 pub use self::recovery::{RecoveryStatements, Stamped};

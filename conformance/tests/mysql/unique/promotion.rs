@@ -1,0 +1,50 @@
+//! A release that passes the lock on.
+
+use anyhow::Result;
+use fencelock_conformance::Context;
+use fencelock_mysql_unique::MySqlUnique;
+use sqlx::{Connection, Executor, MySqlConnection};
+
+use crate::database::Database;
+use crate::ledger;
+use crate::shared::Env;
+
+fencelock_conformance::cases! {
+    with Env;
+    NoStarvation: [waiters_are_promoted_in_their_order],
+    Exclusion: [nobody_is_promoted_who_may_not_hold, an_outdated_promotion_grants_nothing],
+    HonestAnswers: [a_release_that_promotes_does_not_wait_for_a_counter],
+}
+
+async fn connect(cx: &Context, env: &Env) -> Result<(Database, MySqlUnique)> {
+    let db = Database::new(cx, env).await?;
+    let backend = MySqlUnique::connect(&db.url).await?;
+    Ok((db, backend))
+}
+
+async fn waiters_are_promoted_in_their_order(cx: Context, env: Env) -> Result<()> {
+    ledger::waiters_are_promoted_in_their_order(&connect(&cx, &env).await?.1).await
+}
+
+async fn nobody_is_promoted_who_may_not_hold(cx: Context, env: Env) -> Result<()> {
+    let (db, backend) = connect(&cx, &env).await?;
+    ledger::nobody_is_promoted_who_may_not_hold(&backend, async |it: &str| db.value(it).await).await
+}
+
+async fn an_outdated_promotion_grants_nothing(cx: Context, env: Env) -> Result<()> {
+    let (db, backend) = connect(&cx, &env).await?;
+    ledger::an_outdated_promotion_grants_nothing(&backend, async |it: &str| db.value(it).await)
+        .await
+}
+
+async fn a_release_that_promotes_does_not_wait_for_a_counter(cx: Context, env: Env) -> Result<()> {
+    let (db, backend) = connect(&cx, &env).await?;
+    let block = async {
+        let mut blocker = MySqlConnection::connect(&db.plain_url()).await?;
+        blocker
+            .execute("BEGIN; SELECT * FROM fencelock_tokens FOR UPDATE")
+            .await?;
+        Ok(blocker)
+    };
+    ledger::a_release_does_not_wait_for_a_counter(&backend, block).await
+}
