@@ -1,18 +1,21 @@
 //! The chart: a panel for each backend, a group of bars for each workload.
 
-use crate::measure::Row;
 use crate::plan::Contender;
-use crate::stats::median;
+use crate::row::Row;
+use crate::targets::{self, Measure};
 
 const PANEL_WIDTH: usize = 480;
 const LABEL_WIDTH: usize = 120;
 const LONGEST_BAR: f64 = 280.0;
 const LINE: usize = 15;
 
-/// Rows with added latency, and the floor, are left to the tables.
+/// It shows the rows in which fencelock's speed has a target. The rest are left to the tables.
 pub(crate) fn draw(rows: &[Row]) -> String {
-    let near = |row: &&Row| row.workload.shape().is_some_and(|shape| !shape.far);
-    let rows: Vec<_> = rows.iter().filter(near).collect();
+    let is_judged = |row: &&Row| {
+        let mut targets = targets::of(row.backend, row.workload).into_iter();
+        targets.any(|target| matches!(target.0, Measure::Speed(Contender::Fencelock, _)))
+    };
+    let rows: Vec<_> = rows.iter().filter(is_judged).collect();
     let backends: Vec<_> = rows.chunk_by(|a, b| a.backend == b.backend).collect();
     let (mut body, mut height) = (String::new(), 2 * LINE);
     for pair in backends.chunks(2) {
@@ -41,7 +44,7 @@ fn panel(rows: &[&Row]) -> (String, usize) {
         format!("<text y=\"{LINE}\" font-size=\"15\" font-weight=\"bold\">{backend}</text>\n");
     let mut line = 2;
     for row in rows {
-        let (y, title) = (line * LINE + 6, row.workload.title(backend));
+        let (y, title) = (line * LINE + 6, row.title());
         marks += &format!("<text y=\"{y}\" font-weight=\"bold\">{title}</text>\n");
         let bars: Vec<_> = (row.figures.iter())
             .filter(|it| {
@@ -50,7 +53,7 @@ fn panel(rows: &[&Row]) -> (String, usize) {
                     Contender::Floor | Contender::Python | Contender::RedisPy
                 )
             })
-            .map(|figures| (figures.contender, median(figures.cycles_per_second.clone())))
+            .map(|figures| (figures.contender, figures.speed().value))
             .collect();
         let fastest = bars.iter().map(|bar| bar.1).fold(1.0, f64::max);
         for (contender, speed) in bars {

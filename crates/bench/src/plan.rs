@@ -1,4 +1,4 @@
-//! What is measured: backends, workloads, and who contends in each.
+//! What can be measured: backends, workloads and contenders.
 
 use std::fmt;
 use std::time::Duration;
@@ -12,29 +12,37 @@ use serde::Serialize;
 pub(crate) enum Workload {
     /// 1 task
     Single,
+    /// single, with 0.5 ms added to each round trip
+    FarSingle,
     /// 32 tasks on 32 names; on Redis, 64 on 64
     Spread,
+    /// spread, with 0.5 ms added
+    FarSpread,
     /// 32 tasks on one name
     Contended,
-    /// 32 tasks on one name, 1 ms hold
-    ContendedHold,
+    /// contended, with 0.5 ms added
+    FarContended,
     /// 4 processes of 1 task on one name, 1 ms hold
     Processes,
-    /// 4 processes of 8 tasks on one name
-    Crowd,
     /// 4 processes of 8 tasks on one name, 1 ms hold
-    CrowdHold,
-    /// single, with 1 ms of added latency
-    FarSingle,
-    /// spread, with 1 ms of added latency
-    FarSpread,
-    /// contended, with 1 ms of added latency
-    FarContended,
-    /// processes, with 1 ms of added latency
-    FarProcesses,
-    /// Scale: up to 10,000 local waiters on one name
+    Crowd,
+    /// From one process's release to another's guard, 20 ms hold
+    HandOff,
+    /// hand-off, with 0.5 ms added
+    FarHandOff,
+    /// Scale: 1 to 10,000 local waiters on one name
     Waiters,
-    /// Scale: many locks held for three ttls
+    /// Scale: 100 and 1,000 readers of one name, on mysql-unique and postgres
+    Readers,
+    /// Scale: 100 and 1,000 permits of one name, on mysql-unique and postgres
+    Permits,
+    /// Scale: a wake-up of work under `all` of 1,000 and 10,000 names, on Redis
+    WakeUp,
+    /// Scale: a waiter behind another library's key for 1 and 10 s, on Redis
+    Foreign,
+    /// Scale: 20 and 200 separate clients on one name
+    Clients,
+    /// Scale: many locks held through a crash and restart, on Redis and SQL
     Held,
 }
 
@@ -45,58 +53,96 @@ pub(crate) struct Shape {
     pub(crate) tasks: usize,
     /// Whether all tasks want one name. Otherwise each has its own.
     pub(crate) contended: bool,
+    /// Whether the holder runs an `UPDATE` in the lock's transaction, and commits it.
+    pub(crate) updates: bool,
     pub(crate) hold: Duration,
+    /// Whether it goes through the relay.
     pub(crate) far: bool,
 }
 
+#[derive(Clone, Copy, Debug, Serialize)]
+pub(crate) struct Pace {
+    /// For a contender that one of the row's targets names.
+    pub(crate) rounds: u32,
+    /// For any other.
+    pub(crate) fewer_rounds: u32,
+    /// One contender's part of a round.
+    pub(crate) turn_ms: u64,
+}
+
 impl Workload {
-    /// `None` for the scale measurements, which are not run in rounds.
-    pub(crate) fn shape(self) -> Option<Shape> {
+    /// `None` for the scale measurements, which have no worker processes and no peers.
+    pub(crate) fn shape(self, backend: Backend) -> Option<Shape> {
         use Workload::*;
         let (processes, tasks, contended, hold_ms) = match self {
             Single | FarSingle => (1, 1, false, 0),
+            Spread | FarSpread if backend == Backend::RedisLua => (1, 64, false, 0),
             Spread | FarSpread => (1, 32, false, 0),
             Contended | FarContended => (1, 32, true, 0),
-            ContendedHold => (1, 32, true, 1),
-            Processes | FarProcesses => (4, 1, true, 1),
-            Crowd => (4, 8, true, 0),
-            CrowdHold => (4, 8, true, 1),
-            Waiters | Held => return None,
+            Processes => (4, 1, true, 1),
+            Crowd => (4, 8, true, 1),
+            HandOff | FarHandOff => (2, 1, true, 20),
+            Waiters | Readers | Permits | WakeUp | Foreign | Clients | Held => return None,
         };
         Some(Shape {
             processes,
             tasks,
             contended,
+            updates: backend == Backend::MysqlPessimistic && !self.is_hand_off(),
             hold: Duration::from_millis(hold_ms),
-            far: matches!(self, FarSingle | FarSpread | FarContended | FarProcesses),
+            far: matches!(self, FarSingle | FarSpread | FarContended | FarHandOff),
         })
     }
 
-    pub(crate) fn shape_on(self, backend: Backend) -> Option<Shape> {
-        let mut shape = self.shape()?;
-        if backend == Backend::RedisLua && matches!(self, Self::Spread | Self::FarSpread) {
-            shape.tasks = 64;
+    pub(crate) fn is_hand_off(self) -> bool {
+        matches!(self, Self::HandOff | Self::FarHandOff)
+    }
+
+    pub(crate) fn runs_on(self, backend: Backend) -> bool {
+        match self {
+            // mysql-pessimistic's readers and permits are mysql-unique's.
+            Self::Readers | Self::Permits => {
+                matches!(backend, Backend::MysqlUnique | Backend::Postgres)
+            }
+            Self::WakeUp | Self::Foreign => backend == Backend::RedisLua,
+            Self::Held => backend != Backend::Zookeeper,
+            _ => true,
         }
-        Some(shape)
     }
 
     pub(crate) fn title(self, backend: Backend) -> String {
-        let Some(shape) = self.shape_on(backend) else {
-            return format!("scale: {}", name_of(&self));
+        let Some(shape) = self.shape(backend) else {
+            return self.unit(backend).to_owned();
         };
-        let who = match (shape.processes, shape.tasks, shape.contended) {
+        let mut title = match (shape.processes, shape.tasks, shape.contended) {
+            _ if self.is_hand_off() => "hand-off".to_owned(),
             (1, 1, _) => "1 task".to_owned(),
             (1, tasks, false) => format!("{tasks} tasks on {tasks} names"),
             (1, tasks, true) => format!("{tasks} tasks on one name"),
             (processes, 1, _) => format!("{processes} processes on one name"),
             (processes, tasks, _) => format!("{processes} × {tasks} tasks on one name"),
         };
-        let hold = if shape.hold.is_zero() {
-            ""
-        } else {
-            ", 1 ms hold"
-        };
-        format!("{who}{hold}{}", if shape.far { ", +1 ms" } else { "" })
+        if shape.updates {
+            title += ", UPDATE";
+        }
+        if !shape.hold.is_zero() {
+            title += &format!(", {} ms hold", shape.hold.as_millis());
+        }
+        title + if shape.far { ", +0.5 ms" } else { ", loopback" }
+    }
+
+    /// What the size of a scale measurement counts.
+    fn unit(self, backend: Backend) -> &'static str {
+        match self {
+            Self::Waiters => "local waiters",
+            Self::Readers => "readers",
+            Self::Permits => "permits",
+            Self::WakeUp => "names under `all`",
+            Self::Foreign => "seconds behind a foreign key",
+            Self::Clients => "clients on one name",
+            _ if backend == Backend::MysqlPessimistic => "read locks held through a restart",
+            _ => "locks held through a restart",
+        }
     }
 }
 
@@ -108,8 +154,6 @@ pub(crate) enum Contender {
     Pgbouncer,
     /// The plain recipe
     Plain,
-    /// Plain FOR UPDATE plus one committed write
-    PlainWithWrite,
     Rslock,
     /// rslock with its retry delay at 10 ms
     #[value(name = "rslock-10ms")]
@@ -123,7 +167,7 @@ pub(crate) enum Contender {
     RedisPy,
     /// pg_advisory_lock, which has no ttl and no token
     AdvisoryLock,
-    /// Two bare round trips, and no lock
+    /// A bare round trip for each step of a cycle, and no lock
     Floor,
 }
 
@@ -132,41 +176,40 @@ impl Contender {
         matches!(self, Self::Fencelock | Self::Pgbouncer | Self::Python)
     }
 
-    /// fencelock comes first. Added latency is measured for those that a target names.
-    pub(crate) fn of(backend: Backend, workload: Workload) -> Vec<Self> {
-        use Contender::*;
-        let Some(Shape { contended, far, .. }) = workload.shape() else {
-            return vec![Fencelock];
+    pub(crate) fn takes_part(self, backend: Backend, workload: Workload) -> bool {
+        use {Backend::*, Workload::*};
+        let Some(shape) = workload.shape(backend) else {
+            return self == Self::Fencelock;
         };
-        let (redis, zookeeper) = (backend == Backend::RedisLua, backend == Backend::Zookeeper);
-        let postgres = backend == Backend::Postgres;
-        let takes_part = |contender: &Self| match contender {
-            Fencelock | Plain => true,
-            PlainWithWrite => backend == Backend::MysqlPessimistic,
-            Rslock => redis,
-            Rslock10ms => redis && contended && !far,
-            DistributedLock => !zookeeper && !postgres && !far,
-            Pgbouncer | AdvisoryLock => postgres && !far,
-            Curator => zookeeper,
-            Python | RedisPy => redis && matches!(workload, Workload::Single | Workload::Contended),
-            Floor => !contended && (!far || workload == Workload::FarSingle),
+        let runs = match self {
+            Self::Fencelock | Self::Plain => true,
+            Self::Pgbouncer => backend == Postgres && !shape.far,
+            Self::Rslock => backend == RedisLua,
+            Self::Rslock10ms => backend == RedisLua && shape.contended,
+            Self::DistributedLock => matches!(backend, RedisLua | MysqlUnique),
+            Self::Curator => backend == Zookeeper && shape.processes <= 2,
+            Self::Python | Self::RedisPy => {
+                backend == RedisLua && matches!(workload, Single | Contended)
+            }
+            Self::AdvisoryLock => backend == Postgres,
+            Self::Floor => matches!(workload, Single | FarSingle),
         };
-        let all = Self::value_variants().iter().copied();
-        all.filter(takes_part).collect()
+        runs && !(workload.is_hand_off() && self.polls(backend))
     }
-}
 
-fn name_of(value: &impl ValueEnum) -> String {
-    String::from_iter(
-        value
-            .to_possible_value()
-            .as_ref()
-            .map(|value| value.get_name()),
-    )
+    /// Where waiters poll, the holder takes the lock straight back, and nothing is handed off.
+    fn polls(self, backend: Backend) -> bool {
+        match backend {
+            Backend::RedisLua => !self.is_ours(),
+            Backend::MysqlUnique | Backend::Postgres => self == Self::Plain,
+            Backend::MysqlPessimistic | Backend::Zookeeper => false,
+        }
+    }
 }
 
 impl fmt::Display for Contender {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&name_of(self))
+        let value = self.to_possible_value();
+        f.pad(value.as_ref().map_or("", |value| value.get_name()))
     }
 }

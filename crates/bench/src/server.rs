@@ -8,19 +8,20 @@ use fencelock_conformance::servers::{Product, Server};
 
 use crate::contenders;
 use crate::plan::{Backend, Contender};
-use crate::{latency, usage};
+use crate::relay::Relay;
+use crate::usage;
 
 pub(crate) struct MeasuredServer {
     pub(crate) backend: Backend,
     pub(crate) process: Server,
-    far: SocketAddr,
+    pub(crate) relay: Relay,
     pooler: Option<Server>,
 }
 
 /// What the server has spent since it started.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Spent {
-    /// PostgreSQL does not count them.
+    /// PostgreSQL does not count them, so there the relay counts those that it carries.
     pub(crate) requests: Option<u64>,
     /// Unknown for a server in a container, or one of many processes.
     pub(crate) cpu: Option<Duration>,
@@ -51,7 +52,9 @@ impl MeasuredServer {
                 server
             }
             Backend::Postgres => {
-                let server = Server::start(&Product::postgres()).await?;
+                // 200 clients may open five connections each.
+                let server = Server::builder(&Product::postgres()).config("max_connections = 1100");
+                let server = server.start().await?;
                 server.sql(contenders::postgres::SCHEMA).await?;
                 server
             }
@@ -63,18 +66,15 @@ impl MeasuredServer {
         Ok(Self {
             backend,
             pooler,
-            far: latency::relay_to(server.addr())?,
+            relay: Relay::to(server.addr())?,
             process: server,
         })
     }
 
-    /// The server's plain URL. MySQL's is without TLS, as the others are.
+    /// The server's URL, through the relay if it is to be `far`.
     pub(crate) fn url(&self, far: bool) -> String {
-        let url = (self.process).url_via(if far { self.far } else { self.process.addr() });
-        match self.backend {
-            Backend::MysqlUnique | Backend::MysqlPessimistic => format!("{url}?ssl-mode=disabled"),
-            _ => url,
-        }
+        let direct = self.process.addr();
+        plain_url(&self.process, if far { self.relay.addr } else { direct })
     }
 
     /// The URL that `contender` connects to.
@@ -85,30 +85,79 @@ impl MeasuredServer {
         }
     }
 
-    pub(crate) async fn spent(&self, contender: Contender) -> Result<Spent> {
+    pub(crate) async fn spent(&self, contender: Contender, far: bool) -> Result<Spent> {
         let requests = match self.backend {
-            Backend::Postgres => return Ok(Spent::default()),
+            Backend::Postgres => {
+                return Ok(Spent {
+                    requests: far.then(|| self.relay.messages()),
+                    cpu: None,
+                });
+            }
             Backend::RedisLua => {
                 let stats = self.process.redis(&["INFO", "commandstats"]).await?;
-                Some(redis_requests(&stats, contender))
+                redis_requests(&stats, contender)
             }
-            Backend::Zookeeper => {
-                let stats = self.process.four_letter_word("srvr").await?;
-                let mut lines = stats.lines();
-                lines.find_map(|line| line.strip_prefix("Received: ")?.parse().ok())
-            }
+            Backend::Zookeeper => self.zookeeper_status("Received").await?,
             Backend::MysqlUnique | Backend::MysqlPessimistic => {
-                let rows = self.process.sql("SHOW GLOBAL STATUS LIKE 'Questions'");
-                (rows.await?.first()).and_then(|row| row.get(1)?.parse().ok())
+                (self.sql_number("SHOW GLOBAL STATUS LIKE 'Questions'")).await?
             }
         };
         Ok(Spent {
-            requests: Some(
-                requests.context("the server does not say how many requests it has had")?,
-            ),
+            requests: Some(requests),
             cpu: self.process.pid().and_then(usage::cpu_time),
         })
     }
+
+    /// How many are open, with the one that asks.
+    pub(crate) async fn connections(&self) -> Result<u64> {
+        let query = match self.backend {
+            Backend::RedisLua => return self.redis_info("connected_clients").await,
+            Backend::Zookeeper => return self.zookeeper_status("Connections").await,
+            Backend::Postgres => {
+                "SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend'"
+            }
+            Backend::MysqlUnique | Backend::MysqlPessimistic => {
+                "SHOW GLOBAL STATUS LIKE 'Threads_connected'"
+            }
+        };
+        self.sql_number(query).await
+    }
+
+    pub(crate) async fn redis_info(&self, name: &str) -> Result<u64> {
+        field(&self.process.redis(&["INFO"]).await?, name)
+    }
+
+    async fn zookeeper_status(&self, name: &str) -> Result<u64> {
+        field(&self.process.four_letter_word("srvr").await?, name)
+    }
+
+    /// The last column of the first row.
+    async fn sql_number(&self, query: &str) -> Result<u64> {
+        let rows = self.process.sql(query).await?;
+        let number = rows.first().and_then(|row| row.last()?.parse().ok());
+        number.with_context(|| format!("the server gave no number for {query}"))
+    }
+}
+
+/// MySQL's URL is without TLS, as the others are.
+pub(crate) fn plain_url(server: &Server, via: SocketAddr) -> String {
+    match server.url_via(via) {
+        url if url.starts_with("mysql:") => format!("{url}?ssl-mode=disabled"),
+        url => url,
+    }
+}
+
+/// The number in a line such as `name: 7`.
+fn field(status: &str, name: &str) -> Result<u64> {
+    let value = |line: &str| {
+        line.strip_prefix(name)?
+            .strip_prefix(':')?
+            .trim()
+            .parse()
+            .ok()
+    };
+    let value = status.lines().find_map(value);
+    value.with_context(|| format!("the server's status has no {name}"))
 }
 
 /// Redis counts a script's own calls with its clients', so only commands that clients send are

@@ -1,54 +1,41 @@
-//! From timestamps to figures.
+//! Medians, their spread, and fairness.
 
-use std::ops::Range;
+use serde::Serialize;
 
-/// One lock and release, in nanoseconds on the clock that all workers share.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Cycle {
-    pub(crate) asked: u64,
-    pub(crate) granted: u64,
-    pub(crate) given_up: u64,
+/// The median of the rounds.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub(crate) struct Estimate {
+    pub(crate) value: f64,
+    /// Half the interquartile range. One round has none.
+    pub(crate) spread: Option<f64>,
+    /// The median's 95% confidence interval, which takes six rounds.
+    pub(crate) interval: Option<[f64; 2]>,
 }
 
-/// One contender's part of one round.
-#[derive(Debug)]
-pub(crate) struct Turn {
-    pub(crate) cycles_per_second: f64,
-    /// Grants inside the window, for each task of each process.
-    pub(crate) grants: Vec<u64>,
-    /// Of every cycle, also of those granted after the window: a starved task is not left out.
-    pub(crate) waits: Vec<u64>,
-    /// Grants made while another task held the name.
-    pub(crate) overlaps: usize,
-}
-
-impl Turn {
-    pub(crate) fn of(tasks: &[Vec<Cycle>], window: &Range<u64>, one_name: bool) -> Self {
-        let inside = |cycles: &Vec<Cycle>| {
-            let granted = cycles.iter().filter(|c| window.contains(&c.granted));
-            granted.count() as u64
-        };
-        let grants: Vec<_> = tasks.iter().map(inside).collect();
-        let cycles = tasks.concat();
-        let seconds = (window.end - window.start) as f64 / 1e9;
+impl Estimate {
+    pub(crate) fn of(rounds: impl IntoIterator<Item = f64>) -> Self {
+        let mut rounds: Vec<_> = rounds.into_iter().collect();
+        rounds.sort_unstable_by(f64::total_cmp);
+        let at = |share| quantile(rounds.iter().copied(), share);
         Self {
-            cycles_per_second: grants.iter().sum::<u64>() as f64 / seconds,
-            grants,
-            waits: cycles.iter().map(|c| c.granted - c.asked).collect(),
-            overlaps: if one_name { overlaps(cycles) } else { 0 },
+            value: at(0.5),
+            spread: (rounds.len() > 1).then(|| (at(0.75) - at(0.25)) / 2.0),
+            interval: (outside_interval(rounds.len()))
+                .map(|outside| [rounds[outside], rounds[rounds.len() - 1 - outside]]),
         }
     }
 }
 
-fn overlaps(mut cycles: Vec<Cycle>) -> usize {
-    cycles.sort_unstable_by_key(|cycle| cycle.granted);
-    let mut held_until = 0;
-    let overlapping = cycles.iter().filter(|cycle| {
-        let overlaps = cycle.granted < held_until;
-        held_until = held_until.max(cycle.given_up);
-        overlaps
+/// How many rounds at each end lie outside the interval. Each round falls below the true median as
+/// a coin falls heads, so this assumes nothing about their distribution.
+fn outside_interval(rounds: usize) -> Option<usize> {
+    let (mut exactly, mut at_most) = (0.5_f64.powf(rounds as f64), 0.0);
+    let unlikely = (0..rounds / 2).take_while(|&heads| {
+        at_most += exactly;
+        exactly *= (rounds - heads) as f64 / (heads + 1) as f64;
+        at_most <= 0.025
     });
-    overlapping.count()
+    unlikely.last()
 }
 
 /// By nearest rank. Not a number if there are no values.
@@ -74,34 +61,18 @@ pub(crate) fn jain(shares: &[u64]) -> f64 {
 mod tests {
     use super::*;
 
-    fn cycle(asked: u64, granted: u64, given_up: u64) -> Cycle {
-        Cycle {
-            asked,
-            granted,
-            given_up,
-        }
-    }
-
-    #[test]
-    fn every_grant_inside_a_long_hold_is_an_overlap() {
-        let tasks = [
-            vec![cycle(0, 1, 50)],
-            vec![cycle(0, 10, 11), cycle(11, 20, 21), cycle(21, 50, 51)],
-        ];
-        assert_eq!(Turn::of(&tasks, &(0..100), true).overlaps, 2);
-    }
-
-    #[test]
-    fn a_task_starved_past_the_window_counts_as_a_wait_and_not_as_a_grant() {
-        let tasks = [vec![cycle(0, 1, 2)], vec![cycle(0, 500, 501)]];
-        let turn = Turn::of(&tasks, &(0..100), true);
-        assert_eq!((turn.grants, turn.waits), (vec![1, 0], vec![1, 500]));
-    }
-
     #[test]
     fn fairness_and_quantiles_match_worked_examples() {
         assert_eq!((jain(&[5, 5, 5, 5]), jain(&[9, 0, 0, 0])), (1.0, 0.25));
         assert_eq!(median([3.0, 1.0, 2.0]), 2.0);
         assert_eq!(quantile((1..=200).map(f64::from), 0.99), 198.0);
+    }
+
+    #[test]
+    fn the_interval_of_a_median_has_the_ranks_of_the_sign_test() {
+        let interval = |rounds: u32| Estimate::of((1..=rounds).map(f64::from)).interval;
+        assert_eq!(interval(5), None);
+        assert_eq!(interval(6), Some([1.0, 6.0]));
+        assert_eq!(interval(21), Some([6.0, 16.0]));
     }
 }

@@ -1,127 +1,91 @@
-//! What each row must reach, what it aims for, and whether it does.
+//! What each row must reach, and what it aims for.
 
 use serde::Serialize;
 
-use crate::measure::Row;
+use self::Limit::{AtLeast, AtMost, Under};
 use crate::plan::{Backend, Contender, Workload};
+use crate::scale::Gauge;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// How much more a larger size may cost and still count as the same.
+const NOISE: f64 = 1.5;
+
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Limit {
+    AtLeast(f64),
+    AtMost(f64),
+    Under(f64),
+}
+
+#[derive(Clone, Copy, Debug)]
 pub(crate) enum Measure {
-    /// Cycles a second, over another contender's.
-    Speed(Contender),
-    /// The p99 wait, over the lowest of any other contender. Less is better.
-    TailWait,
-    /// Cycles a second through PgBouncer, over those without.
-    Pooled,
-    /// Cycles a second of the Python package, over redis-py's.
-    FromPython,
-    JainTasks,
+    /// The first contender's cycles a second, over the second's.
+    Speed(Contender, Contender),
+    /// fencelock's median hand-off, less one commit, in round trips.
+    HandOff,
     JainProcesses,
 }
 
 /// A measure with its *must* and its *aim*.
-pub(crate) type Target = (Measure, Option<f64>, Option<f64>);
+pub(crate) type Target = (Measure, Option<Limit>, Option<Limit>);
 
 pub(crate) fn of(backend: Backend, workload: Workload) -> Vec<Target> {
-    use {Backend::*, Contender::*, Measure::*, Workload::*};
-    let both = |measure, must, aim| (measure, Some(must), Some(aim));
-    let must = |measure, must| (measure, Some(must), None);
-    let aim = |measure, aim| (measure, None, Some(aim));
+    use {Backend::*, Contender::*, Measure::Speed, Workload::*};
+    let beside = |peer, must, aim| {
+        let speed = Speed(Fencelock, peer);
+        (speed, Some(AtLeast(must)), Some(AtLeast(aim)))
+    };
+    let must = |measure, must| (measure, Some(AtLeast(must)), None);
+    let aim = |measure, aim| (measure, None, Some(AtLeast(aim)));
     match (backend, workload) {
-        (RedisLua, Single) => vec![
-            must(Speed(Plain), 0.9),
-            aim(Speed(Rslock), 1.0),
-            must(FromPython, 1.0),
+        (RedisLua, FarSingle) => vec![beside(Plain, 0.95, 1.0)],
+        (RedisLua, Single) => vec![beside(Plain, 0.75, 0.9), must(Speed(Python, RedisPy), 1.0)],
+        (RedisLua, Spread) => vec![
+            must(Speed(Fencelock, Plain), 1.2),
+            aim(Speed(Fencelock, Rslock), 1.5),
         ],
-        (RedisLua, Spread) => vec![must(Speed(Plain), 1.0), aim(Speed(Rslock), 1.5)],
-        (RedisLua, Contended) => vec![
-            must(Speed(Plain), 1.0),
-            aim(Speed(Rslock), 1.5),
-            must(FromPython, 2.0),
-        ],
-        (RedisLua, ContendedHold) => vec![
-            both(Speed(Plain), 0.9, 1.1),
-            both(TailWait, 0.2, 0.1),
-            must(JainTasks, 0.99),
-        ],
-        (MysqlUnique, Single) => vec![both(Speed(Plain), 0.85, 1.0)],
-        (MysqlUnique, Spread) => vec![both(Speed(Plain), 0.85, 2.0)],
-        (MysqlUnique, Contended) => vec![both(Speed(Plain), 2.5, 5.0)],
-        (MysqlPessimistic, Single | Spread) => vec![
-            both(Speed(Plain), 0.45, 1.0),
-            must(Speed(PlainWithWrite), 0.85),
-        ],
-        (Postgres, Single) => vec![must(Speed(Plain), 0.85), must(Pooled, 0.8)],
-        (Postgres, Spread) => vec![must(Speed(Plain), 1.2)],
-        (Postgres, Contended) => vec![must(Speed(Plain), 2.5)],
-        (Zookeeper, Single | Contended) => vec![both(Speed(Curator), 1.0, 1.5)],
-        (_, Processes | CrowdHold) => vec![both(Speed(Plain), 0.9, 1.1), must(JainProcesses, 0.95)],
+        (RedisLua, FarContended) => vec![beside(Plain, 1.8, 10.0)],
+        (RedisLua, Contended) => vec![must(Speed(Python, RedisPy), 2.0)],
+        (MysqlUnique | Postgres, FarSingle) => vec![beside(Plain, 0.9, 1.0)],
+        (MysqlUnique | Postgres, FarSpread) => vec![beside(Plain, 1.2, 3.0)],
+        (MysqlUnique | Postgres, FarContended) => vec![beside(Plain, 3.0, 20.0)],
+        (Postgres, Single) => vec![must(Speed(Pgbouncer, Fencelock), 0.8)],
+        (MysqlPessimistic, FarSingle) => vec![beside(Plain, 0.45, 0.7)],
+        (MysqlPessimistic, FarSpread) => vec![beside(Plain, 0.5, 0.9)],
+        (Zookeeper, FarSingle) => vec![beside(Curator, 1.1, 1.5)],
+        (Zookeeper, FarContended) => vec![beside(Curator, 2.0, 10.0)],
+        (_, FarHandOff) => vec![(Measure::HandOff, Some(AtMost(2.0)), Some(AtMost(1.0)))],
+        (_, Processes) => vec![beside(Plain, 0.85, 1.0), must(Measure::JainProcesses, 0.95)],
         _ => Vec::new(),
     }
 }
 
-#[derive(Debug, Serialize)]
-pub(crate) struct Verdict {
-    pub(crate) backend: Backend,
-    pub(crate) row: String,
-    pub(crate) measure: String,
-    pub(crate) value: f64,
-    pub(crate) must: Option<Bound>,
-    pub(crate) aim: Option<Bound>,
+/// Whether a target of the row depends on this contender.
+pub(crate) fn names(backend: Backend, workload: Workload, contender: Contender) -> bool {
+    of(backend, workload).iter().any(|target| match target.0 {
+        Measure::Speed(ours, theirs) => [ours, theirs].contains(&contender),
+        Measure::HandOff | Measure::JainProcesses => contender == Contender::Fencelock,
+    })
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
-pub(crate) struct Bound {
-    pub(crate) limit: f64,
-    pub(crate) is_ceiling: bool,
-    pub(crate) met: bool,
+/// What the *must* of a scale measurement applies to.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Scope {
+    EverySize,
+    LargerSizes,
+    /// Each larger size's value, over the smallest's.
+    Growth,
 }
 
-impl Bound {
-    pub(crate) fn new(value: f64, limit: f64, is_ceiling: bool) -> Self {
-        Self {
-            limit,
-            is_ceiling,
-            met: if is_ceiling {
-                value <= limit
-            } else {
-                value >= limit
-            },
-        }
-    }
-}
-
-/// A target whose contender did not run has no verdict.
-pub(crate) fn judge(row: &Row) -> impl Iterator<Item = Verdict> {
-    let targets = of(row.backend, row.workload).into_iter();
-    targets.filter_map(|(measure, must, aim)| {
-        let ours = row.ours();
-        let (name, value) = match measure {
-            Measure::Speed(other) => (format!("speed ÷ {other}"), row.ratio_to(other)?),
-            Measure::Pooled => (
-                "pooled ÷ direct".into(),
-                row.ratio_to(Contender::Pgbouncer)?.recip(),
-            ),
-            Measure::FromPython => (
-                "python ÷ redis-py".into(),
-                row.ratio(Contender::Python, Contender::RedisPy)?,
-            ),
-            Measure::TailWait => {
-                let peers = row.figures[1..].iter().map(|peer| peer.wait_p99_ms);
-                let best = peers.min_by(f64::total_cmp)?;
-                ("p99 wait ÷ best peer".into(), ours.wait_p99_ms / best)
-            }
-            Measure::JainTasks => ("Jain over tasks".into(), ours.jain_tasks?),
-            Measure::JainProcesses => ("Jain over processes".into(), ours.jain_processes?),
-        };
-        let bound = |limit| Bound::new(value, limit, matches!(measure, Measure::TailWait));
-        Some(Verdict {
-            backend: row.backend,
-            row: row.workload.title(row.backend),
-            measure: name,
-            value,
-            must: must.map(bound),
-            aim: aim.map(bound),
-        })
+pub(crate) fn of_scale(gauge: Gauge) -> Option<(Scope, Limit)> {
+    Some(match gauge {
+        Gauge::Lost => (Scope::EverySize, AtMost(0.0)),
+        Gauge::PeakKibEach => (Scope::EverySize, AtMost(2.0)),
+        Gauge::Requests | Gauge::WakeUpMicros => (Scope::Growth, AtMost(NOISE)),
+        Gauge::GrantsPerSecond => (Scope::Growth, AtLeast(0.7)),
+        Gauge::ConnectionsEach => (Scope::EverySize, AtMost(2.0)),
+        Gauge::TakingMillis => (Scope::Growth, AtMost(12.0)),
+        Gauge::CommandsPerSecond => (Scope::LargerSizes, Under(50.0)),
+        Gauge::KibEach | Gauge::CpuMicrosEach | Gauge::RequestsPerSecond => return None,
     })
 }

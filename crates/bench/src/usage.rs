@@ -3,6 +3,8 @@
 use std::fs;
 use std::time::Duration;
 
+use anyhow::{Context, Result};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::time::ClockId;
 use nix::unistd::Pid;
 
@@ -13,11 +15,24 @@ pub(crate) fn now() -> u64 {
 }
 
 pub(crate) fn resident_bytes(pid: u32) -> Option<u64> {
+    status_bytes(pid, "VmRSS:")
+}
+
+/// This process's resident memory, without the pages of its program.
+pub(crate) fn allocated_bytes() -> Result<u64> {
+    status_bytes(std::process::id(), "RssAnon:").context("this row needs /proc")
+}
+
+fn status_bytes(pid: u32, field: &str) -> Option<u64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    let size = status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmRSS:"))?;
+    let size = status.lines().find_map(|line| line.strip_prefix(field))?;
     Some(size.trim().strip_suffix(" kB")?.parse::<u64>().ok()? * 1024)
+}
+
+/// 200 clients may need more descriptors than the usual 1,024.
+pub(crate) fn allow_many_connections() -> Result<()> {
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    Ok(setrlimit(Resource::RLIMIT_NOFILE, most, most)?)
 }
 
 /// User and system time, of all threads.

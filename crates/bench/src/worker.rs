@@ -15,13 +15,16 @@ use tokio::task::spawn_blocking;
 
 use crate::contenders::{self, Locker};
 use crate::plan::{Backend, Contender};
-use crate::stats::Cycle;
+use crate::turn::Cycle;
 use crate::usage::now;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
     backend: Backend,
     contender: Contender,
+    /// Runs an UPDATE in each lock's transaction
+    #[arg(long)]
+    updates: bool,
 }
 
 /// One turn. Its times are nanoseconds. `CuratorWorker.java` reads the fields in this order.
@@ -47,7 +50,7 @@ pub(crate) async fn serve(args: &Args) -> Result<()> {
         }
         pause(order.start.saturating_sub(now())).await?;
         let tasks = lockers.drain(..).map(|locker| {
-            let task = tokio::spawn(cycle(locker, order.hold, order.end));
+            let task = tokio::spawn(cycle(locker, args.updates, order.hold, order.end));
             async { task.await? }
         });
         let cycles: Vec<_>;
@@ -58,6 +61,7 @@ pub(crate) async fn serve(args: &Args) -> Result<()> {
 
 async fn cycle(
     mut locker: Box<dyn Locker>,
+    updates: bool,
     hold: u64,
     end: u64,
 ) -> Result<(Box<dyn Locker>, Vec<Cycle>)> {
@@ -69,6 +73,9 @@ async fn cycle(
         }
         locker.lock().await?;
         let granted = now();
+        if updates {
+            locker.update().await?;
+        }
         pause(hold).await?;
         cycles.push(Cycle {
             asked,

@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use crate::plan::{Contender, Shape};
 use crate::server::MeasuredServer;
-use crate::stats::{Cycle, Turn};
+use crate::turn::{Cycle, Turn};
 use crate::usage::{cpu_time, now, resident_bytes};
 use crate::worker::Order;
 
@@ -30,7 +30,7 @@ pub(crate) struct IdleJvms(Vec<Worker>);
 struct Worker(WorkerProcess);
 
 impl Worker {
-    async fn start(server: &MeasuredServer, contender: Contender) -> Result<Self> {
+    async fn start(server: &MeasuredServer, contender: Contender, shape: Shape) -> Result<Self> {
         let mut command;
         if contender == Contender::Curator {
             let source = server.process.dir().join("CuratorWorker.java");
@@ -57,6 +57,7 @@ impl Worker {
                 &server.backend.to_string(),
                 &contender.to_string(),
             ]);
+            command.args(shape.updates.then_some("--updates"));
         }
         WorkerProcess::spawn(&mut command).map(Self)
     }
@@ -96,8 +97,8 @@ pub(crate) struct Workers {
     pub(crate) contender: Contender,
     /// The first worker's resident memory after its warm-up.
     pub(crate) memory: Option<u64>,
+    pub(crate) shape: Shape,
     url: String,
-    shape: Shape,
     processes: Vec<Worker>,
 }
 
@@ -115,7 +116,7 @@ impl Workers {
         let mut workers: Vec<_> = idle.take(shape.processes).collect();
         let is_cold = workers.len() < shape.processes;
         while workers.len() < shape.processes {
-            workers.push(Worker::start(server, contender).await?);
+            workers.push(Worker::start(server, contender, shape).await?);
         }
         let mut this = Self {
             contender,
@@ -124,7 +125,9 @@ impl Workers {
             shape,
             processes: workers,
         };
+        // The first turn connects, and the second waits out the pause of a new server.
         this.turn(Duration::ZERO).await?;
+        this.turn(LEAD_TIME).await?;
         if is_jvm && is_cold {
             // Many names give the compiler many cycles to learn from.
             this.shape = Shape {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use distributed_lock_core::LockError;
 use distributed_lock_core::traits::{DistributedLock, LockHandle};
@@ -18,6 +18,12 @@ pub(super) const POLL: Duration = Duration::from_millis(10);
 #[async_trait]
 pub(crate) trait Locker: Send {
     async fn lock(&mut self) -> Result<()>;
+
+    /// Runs one `UPDATE` in the lock's transaction, which `unlock` then commits.
+    async fn update(&mut self) -> Result<()> {
+        bail!("this lock has no transaction")
+    }
+
     async fn unlock(&mut self) -> Result<()>;
 }
 

@@ -14,15 +14,16 @@ use crate::plan::{Backend, Contender};
 const DUPLICATE_KEY: u16 = 1062;
 const DEADLOCK: u16 = 1213;
 
+/// The work that fencelock and the recipe both do under a row lock.
+pub(super) const UPDATE: &str = "UPDATE counters SET n = n + 1 WHERE name = ?";
+
 pub(crate) fn schema() -> String {
     let rows: Vec<_> = (0..32).map(|n| format!("('lock-{n}')")).collect();
     let rows = rows.join(",");
     format!(
         "CREATE TABLE fencelock.plain_unique (name VARBINARY(255) PRIMARY KEY);
-         CREATE TABLE fencelock.plain_rows (name VARBINARY(255) PRIMARY KEY);
-         CREATE TABLE fencelock.plain_counters (name VARBINARY(255) PRIMARY KEY, n BIGINT DEFAULT 0);
-         INSERT INTO fencelock.plain_rows VALUES {rows};
-         INSERT INTO fencelock.plain_counters (name) VALUES {rows}"
+         CREATE TABLE fencelock.counters (name VARBINARY(255) PRIMARY KEY, n BIGINT DEFAULT 0);
+         INSERT INTO fencelock.counters (name) VALUES {rows}"
     )
 }
 
@@ -48,18 +49,10 @@ pub(super) async fn connect(
         lockers.push(match (backend, contender) {
             (_, Contender::Floor) => Box::new(Floor(connection)),
             (Backend::MysqlUnique, Contender::Plain) => Box::new(Unique(connection, name)),
-            (_, Contender::Plain | Contender::PlainWithWrite) => {
+            (_, Contender::Plain) => {
                 // It saves the round trip of a BEGIN.
                 connection.execute("SET autocommit = 0").await?;
-                let counter = match contender {
-                    Contender::Plain => None,
-                    _ => Some(MySqlConnection::connect(url).await?),
-                };
-                Box::new(ForUpdate {
-                    connection,
-                    counter,
-                    name,
-                })
+                Box::new(ForUpdate(connection, name))
             }
             _ => bail!("{contender} does not run on MySQL"),
         });
@@ -102,29 +95,24 @@ impl Locker for Unique {
     }
 }
 
-struct ForUpdate {
-    connection: MySqlConnection,
-    /// Commits a write while the lock is held, as a token that survives a crash would.
-    counter: Option<MySqlConnection>,
-    name: String,
-}
+/// It locks the row that it updates.
+struct ForUpdate(MySqlConnection, String);
 
 #[async_trait]
 impl Locker for ForUpdate {
     async fn lock(&mut self) -> Result<()> {
-        let lock = query("SELECT name FROM plain_rows WHERE name = ? FOR UPDATE");
-        lock.bind(&self.name)
-            .fetch_all(&mut self.connection)
-            .await?;
-        if let Some(counter) = &mut self.counter {
-            let write = query("UPDATE plain_counters SET n = n + 1 WHERE name = ?");
-            write.bind(&self.name).execute(counter).await?;
-        }
+        let lock = query("SELECT name FROM counters WHERE name = ? FOR UPDATE");
+        lock.bind(&self.1).fetch_all(&mut self.0).await?;
+        Ok(())
+    }
+
+    async fn update(&mut self) -> Result<()> {
+        query(UPDATE).bind(&self.1).execute(&mut self.0).await?;
         Ok(())
     }
 
     async fn unlock(&mut self) -> Result<()> {
-        self.connection.execute("COMMIT").await?;
+        self.0.execute("COMMIT").await?;
         Ok(())
     }
 }
@@ -136,6 +124,10 @@ impl Locker for Floor {
     async fn lock(&mut self) -> Result<()> {
         self.0.execute("DO 0").await?;
         Ok(())
+    }
+
+    async fn update(&mut self) -> Result<()> {
+        self.lock().await
     }
 
     async fn unlock(&mut self) -> Result<()> {
