@@ -140,3 +140,34 @@ pub(crate) async fn a_release_does_not_wait_for_a_counter<T>(
     ensure!(!status.is_held() && status.waiters == Some(0), "{status:?}");
     Ok(())
 }
+
+/// The counter of the name `a`, which is drawn before that of [`NAME`].
+pub(crate) const EARLIER_COUNTER: &str = "slot = 288";
+
+/// The hand-over shares its batch with a request for `a`, whose counter `block` locks.
+pub(crate) async fn a_waiter_that_leaves_during_a_slow_hand_over_leaves_no_row<T>(
+    backend: &dyn Backend,
+    block: impl Future<Output = Result<T>>,
+) -> Result<()> {
+    let mut other = backend.lease(Request::new("a", Mode::Exclusive, HOUR, true)?)?;
+    // Only a counter that has been used has a row to lock.
+    backend
+        .raise_tokens("a", Token::new(1).context("no token")?)
+        .await?;
+    let (mut holder, mut local) = (lease(backend)?, lease(backend)?);
+    take(&mut *holder).await?;
+    let blocker = block.await?;
+    let leave = async {
+        ensure!(holder.hand_over(&mut *local).await?.release.was_held());
+        Ok(local.release().await?)
+    };
+    let unblock = async {
+        sleep(Duration::from_secs(1)).await;
+        drop(blocker);
+        Ok(())
+    };
+    tokio::try_join!(take(&mut *other), leave, unblock)?;
+    let status = backend.status(NAME).await?;
+    ensure!(!status.is_held() && status.waiters == Some(0), "{status:?}");
+    Ok(())
+}

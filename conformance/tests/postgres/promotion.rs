@@ -12,6 +12,7 @@ fencelock_conformance::cases! {
     with Route;
     NoStarvation: [waiters_are_promoted_in_their_order],
     Exclusion: [nobody_is_promoted_who_may_not_hold, an_outdated_promotion_grants_nothing],
+    CancelSafety: [a_waiter_that_leaves_during_a_slow_hand_over_leaves_no_row],
     HonestAnswers: [a_release_that_promotes_does_not_wait_for_a_counter],
 }
 
@@ -39,19 +40,29 @@ async fn an_outdated_promotion_grants_nothing(cx: Context, route: Route) -> Resu
     ledger::an_outdated_promotion_grants_nothing(&backend, in_own_schema(&cx)).await
 }
 
+async fn lock_counters(cx: &Context, which: &str) -> Result<PgConnection> {
+    let (mut blocker, schema) = (
+        PgConnection::connect(&server().await?.url()).await?,
+        own(cx),
+    );
+    let lock = format!("BEGIN; SELECT FROM {schema}.fencelock_tokens WHERE {which} FOR UPDATE");
+    blocker.execute(AssertSqlSafe(lock)).await?;
+    Ok(blocker)
+}
+
 async fn a_release_that_promotes_does_not_wait_for_a_counter(
     cx: Context,
     route: Route,
 ) -> Result<()> {
     let backend = connect(&cx, route).await?;
-    let block = async {
-        let mut blocker = PgConnection::connect(&server().await?.url()).await?;
-        let block = format!(
-            "BEGIN; SELECT FROM {}.fencelock_tokens FOR UPDATE",
-            own(&cx)
-        );
-        blocker.execute(AssertSqlSafe(block)).await?;
-        Ok(blocker)
-    };
-    ledger::a_release_does_not_wait_for_a_counter(&backend, block).await
+    ledger::a_release_does_not_wait_for_a_counter(&backend, lock_counters(&cx, "TRUE")).await
+}
+
+async fn a_waiter_that_leaves_during_a_slow_hand_over_leaves_no_row(
+    cx: Context,
+    route: Route,
+) -> Result<()> {
+    let backend = connect(&cx, route).await?;
+    let block = lock_counters(&cx, ledger::EARLIER_COUNTER);
+    ledger::a_waiter_that_leaves_during_a_slow_hand_over_leaves_no_row(&backend, block).await
 }

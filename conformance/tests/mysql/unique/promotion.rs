@@ -13,6 +13,7 @@ fencelock_conformance::cases! {
     with Env;
     NoStarvation: [waiters_are_promoted_in_their_order],
     Exclusion: [nobody_is_promoted_who_may_not_hold, an_outdated_promotion_grants_nothing],
+    CancelSafety: [a_waiter_that_leaves_during_a_slow_hand_over_leaves_no_row],
     HonestAnswers: [a_release_that_promotes_does_not_wait_for_a_counter],
 }
 
@@ -37,14 +38,23 @@ async fn an_outdated_promotion_grants_nothing(cx: Context, env: Env) -> Result<(
         .await
 }
 
+async fn lock_counters(db: &Database, which: &str) -> Result<MySqlConnection> {
+    let mut blocker = MySqlConnection::connect(&db.plain_url()).await?;
+    let lock = format!("BEGIN; SELECT * FROM fencelock_tokens WHERE {which} FOR UPDATE");
+    blocker.execute(sqlx::AssertSqlSafe(lock)).await?;
+    Ok(blocker)
+}
+
 async fn a_release_that_promotes_does_not_wait_for_a_counter(cx: Context, env: Env) -> Result<()> {
     let (db, backend) = connect(&cx, &env).await?;
-    let block = async {
-        let mut blocker = MySqlConnection::connect(&db.plain_url()).await?;
-        blocker
-            .execute("BEGIN; SELECT * FROM fencelock_tokens FOR UPDATE")
-            .await?;
-        Ok(blocker)
-    };
-    ledger::a_release_does_not_wait_for_a_counter(&backend, block).await
+    ledger::a_release_does_not_wait_for_a_counter(&backend, lock_counters(&db, "TRUE")).await
+}
+
+async fn a_waiter_that_leaves_during_a_slow_hand_over_leaves_no_row(
+    cx: Context,
+    env: Env,
+) -> Result<()> {
+    let (db, backend) = connect(&cx, &env).await?;
+    let block = lock_counters(&db, ledger::EARLIER_COUNTER);
+    ledger::a_waiter_that_leaves_during_a_slow_hand_over_leaves_no_row(&backend, block).await
 }
