@@ -36,13 +36,8 @@ pub enum ErrorKind {
     OutOfConnections,
     /// The server is a replica, or otherwise refuses writes.
     ReadOnly,
-    /// The server may have lost locks, and grants none until their holders have come back or have
-    /// stopped. [`Error::time_left`] says for how long. A call that waits rides this out.
-    Recovering,
     /// The handle's cap on local waiters is reached.
     TooManyWaiters,
-    /// Work that runs under a lock asked for that lock again, and would have waited for itself.
-    AlreadyHeld,
     /// [`Locks::close`](crate::Locks::close) was called.
     Closed,
     /// A name, option or URL is out of range or malformed.
@@ -61,12 +56,17 @@ pub enum ErrorKind {
     /// The store refused a token, because it has seen a greater one. A later holder has taken over,
     /// and what was done before the refusal may have taken effect.
     Fenced,
-    /// A fenced table has no row with that key.
-    NoSuchRow,
     /// A commit or a break was sent and its reply never came: it may or may not have happened.
     OutcomeUnknown,
     /// The server reported something else; see the message and the source.
     Other,
+    /// The server may have lost locks, and grants none until their holders have come back or have
+    /// stopped. [`Error::time_left`] says for how long. A call that waits rides this out.
+    Recovering,
+    /// Work that runs under a lock asked for that lock again, and would have waited for itself.
+    AlreadyHeld,
+    /// A fenced table has no row with that key.
+    NoSuchRow,
 }
 
 impl ErrorKind {

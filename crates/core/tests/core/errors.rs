@@ -301,3 +301,11 @@ async fn silence_after_a_late_grant_is_unreachable_and_not_busy() {
     assert_eq!(kind(waited), ErrorKind::Unreachable);
     assert_eq!(script.count(Call::Acquire), 2);
 }
+
+/// A program may have stored them.
+#[test]
+fn the_released_kinds_keep_their_numbers() {
+    use ErrorKind::*;
+    let kinds = [ReadOnly, TooManyWaiters, Closed, Fenced, Other];
+    assert_eq!(kinds.map(|kind| kind as u8), [4, 5, 6, 13, 15]);
+}
