@@ -153,22 +153,22 @@ fn acquire(schema: &Schema) -> String {
 }
 
 /// It takes an array for each column of `asked`. It leaves a row that another transaction has
-/// locked, which is that of a waiter who is leaving.
+/// locked, which is that of a waiter who is leaving. Without `MATERIALIZED`, the server may sort the
+/// queue once for each of its rows.
 fn promote(schema: &Schema) -> String {
     let (Schema { leases, tokens, .. }, epoch) = (schema, current_epoch(schema));
     format!(
-        "(bytea[], int[], int[]) AS UPDATE {leases} waiter SET token = drawn, since = clock_timestamp()
-         FROM unnest($1, $2, $3) asked (name, slot, later),
-         LATERAL (
-             SELECT (SELECT token - later FROM {tokens} WHERE slot = asked.slot) AS drawn,
+        "(bytea[], int[], int[]) AS WITH chosen AS MATERIALIZED (
+             SELECT name, (SELECT token - later FROM {tokens} WHERE slot = asked.slot) AS drawn,
                     (SELECT owner FROM {leases}
                      WHERE name = asked.name AND token = 0 AND owner = (
                          SELECT owner FROM {leases} WHERE name = asked.name
                          ORDER BY token = 0, place LIMIT 1)
                      FOR NO KEY UPDATE SKIP LOCKED) AS first
-             OFFSET 0
-         ) numbers
-         WHERE waiter.name = asked.name AND owner = first AND token = 0 AND epoch = {epoch}
+             FROM unnest($1, $2, $3) asked (name, slot, later))
+         UPDATE {leases} waiter SET token = drawn, since = clock_timestamp() FROM chosen
+         WHERE waiter.name = ANY($1) AND waiter.name = chosen.name AND owner = first
+           AND token = 0 AND epoch = {epoch}
            AND expires_at > clock_timestamp() AND drawn >= {CLOCK}"
     )
 }
