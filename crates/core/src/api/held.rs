@@ -96,7 +96,7 @@ impl<N> Held<N> {
     /// It turns false before the server can grant the lock to another. It asks no server and reads
     /// a clock that counts suspend, so it is right even when the runtime has stalled.
     pub fn is_held(&self) -> bool {
-        self.leases.check().is_ok()
+        self.leases.are_held()
     }
 
     /// How long [`is_held`](Self::is_held) stays true if the server is not heard from again. On a

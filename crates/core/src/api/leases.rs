@@ -53,11 +53,18 @@ impl Leases {
         &rest[..rest.partition_point(|lease| *lease.request.name == *name)]
     }
 
+    pub(super) fn are_held(&self) -> bool {
+        match self {
+            Self::One(lease) => lease.is_held(),
+            Self::Several(several) => several.time_left().is_ok(),
+        }
+    }
+
     /// Fails unless all of them are held.
     pub(super) fn check(&self) -> Result<()> {
         match self {
             Self::One(lease) => lease.time_left().map(drop),
-            Self::Several(several) => several.held_for().map(drop),
+            Self::Several(several) => several.time_left().map(drop),
         }
     }
 
@@ -69,7 +76,7 @@ impl Leases {
         };
         loop {
             let setback = several.setbacks.next();
-            match several.held_for() {
+            match several.time_left() {
                 Ok(left) => drop(timeout(left.min(LONGEST_SLEEP), setback).await),
                 Err(error) => return error,
             }
@@ -90,7 +97,7 @@ impl Deref for Leases {
 
 impl Several {
     /// A time for which all are held at least, barring a setback, or why one is not held.
-    fn held_for(&self) -> Result<Duration> {
+    fn time_left(&self) -> Result<Duration> {
         let mut earliest = self.earliest.lock();
         loop {
             let setbacks = self.setbacks.count();
