@@ -6,6 +6,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use fencelock_conformance::eventually;
 use fencelock_core::backend::{Attempt, Backend, Lease, Request};
 use fencelock_core::{Mode, Token};
+use futures_util::future::try_join_all;
 use tokio::time::{sleep, timeout};
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -169,5 +170,36 @@ pub(crate) async fn a_waiter_that_leaves_during_a_slow_hand_over_leaves_no_row<T
     tokio::try_join!(take(&mut *other), leave, unblock)?;
     let status = backend.status(NAME).await?;
     ensure!(!status.is_held() && status.waiters == Some(0), "{status:?}");
+    Ok(())
+}
+
+/// Most of the waiters poll, and some leave from the middle of the queue. None asks again by the
+/// clock, so each must find out by itself that its turn has come.
+pub(crate) async fn a_long_queue_is_served_in_its_order(backend: &dyn Backend) -> Result<()> {
+    let (mut holder, _) = holder_that_waited(backend).await?;
+    let mut waiters = Vec::new();
+    for _ in 0..60 {
+        waiters.push(queued(backend).await?);
+    }
+    let turn = async |(index, mut waiter): (usize, Box<dyn Lease>)| {
+        let token = loop {
+            if index % 7 == 3 {
+                sleep(Duration::from_millis(100)).await;
+                break None;
+            }
+            if let Some(grant) = waiter.wait().await {
+                break Some(grant.token());
+            }
+            if let Attempt::Granted(grant) = waiter.acquire().await? {
+                break Some(grant.token());
+            }
+        };
+        ensure!(waiter.release().await?.was_held() == token.is_some());
+        Ok(token)
+    };
+    holder.release().await?;
+    let turns = try_join_all(waiters.into_iter().enumerate().map(turn));
+    let tokens = Vec::from_iter(timeout(2 * PATIENCE, turns).await??.into_iter().flatten());
+    ensure!(tokens.is_sorted_by(|a, b| a < b), "{tokens:?}");
     Ok(())
 }

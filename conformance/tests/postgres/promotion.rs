@@ -10,7 +10,7 @@ use crate::shared::{Route, own, server, sql};
 
 fencelock_conformance::cases! {
     with Route;
-    NoStarvation: [waiters_are_promoted_in_their_order],
+    NoStarvation: [waiters_are_promoted_in_their_order, a_long_queue_is_served_in_its_order],
     Exclusion: [nobody_is_promoted_who_may_not_hold, an_outdated_promotion_grants_nothing],
     CancelSafety: [a_waiter_that_leaves_during_a_slow_hand_over_leaves_no_row],
     HonestAnswers: [a_release_that_promotes_does_not_wait_for_a_counter],
@@ -28,6 +28,10 @@ fn in_own_schema(cx: &Context) -> impl Sql + use<> {
 
 async fn waiters_are_promoted_in_their_order(cx: Context, route: Route) -> Result<()> {
     ledger::waiters_are_promoted_in_their_order(&connect(&cx, route).await?).await
+}
+
+async fn a_long_queue_is_served_in_its_order(cx: Context, route: Route) -> Result<()> {
+    ledger::a_long_queue_is_served_in_its_order(&connect(&cx, route).await?).await
 }
 
 async fn nobody_is_promoted_who_may_not_hold(cx: Context, route: Route) -> Result<()> {

@@ -11,10 +11,11 @@ use fencelock_core::backend::{
 use fencelock_core::{Finding, Holder, Result, Status, Token};
 
 use crate::connector::Connector;
+use crate::named_locks::NamedLocks;
 use crate::schema::Schema;
 use crate::settings::check_settings;
 use crate::statements::ACQUIRE_ONE;
-use crate::wake_ups::NamedLocks;
+use crate::wake_ups::Listeners;
 use crate::{Database, Ledger, MySql, MySqlOptions};
 
 /// What sets one MySQL backend apart from the other. The calls are those of [`Backend`].
@@ -97,9 +98,10 @@ impl<P: Protocol> MySqlBackend<P> {
         let dialect = MySql {
             connector,
             prepared: &ACQUIRE_ONE,
+            named_locks: NamedLocks::default(),
         };
         let database = Database::new(dialect, options.max_connections as usize);
-        let wake_ups = NamedLocks::new(database.clone(), P::RESERVED_CONNECTIONS);
+        let wake_ups = Listeners::new(database.clone(), P::RESERVED_CONNECTIONS);
         let ledger = Ledger::new(database, wake_ups);
         Ok(Self {
             protocol: Arc::new(P::new(&options, ledger.clone())?),

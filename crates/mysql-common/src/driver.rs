@@ -4,12 +4,13 @@ use std::fmt;
 
 use fencelock_core::backend::async_trait;
 use fencelock_core::{Error, Result};
-use fencelock_sql::dialect::Driver;
+use fencelock_sql::dialect::{Driver, Purpose};
 use fencelock_sql::{Replies, Script};
 use sqlx::{Connection as _, MySqlConnection};
 
 use crate::connector::Connector;
 use crate::error::{self, DEADLOCK, NULL_KEY, TOO_MANY_PREPARED, error_number};
+use crate::named_locks::{NamedLocks, SessionLocks};
 use crate::script::run;
 use crate::server::Family;
 
@@ -20,6 +21,7 @@ pub struct MySql {
     /// A statement that takes longer to parse than to run, so that each session prepares it when it
     /// is first needed. The statement before it sets its variables.
     pub(crate) prepared: &'static str,
+    pub(crate) named_locks: NamedLocks,
 }
 
 /// A connection that is set up for fencelock's scripts.
@@ -30,9 +32,16 @@ pub struct Session {
     pub family: Family,
     /// Whether it has [`MySql::prepared`], once it has tried.
     is_prepared: Option<bool>,
+    /// `None` in a pinned session.
+    named_locks: Option<SessionLocks>,
 }
 
 impl Session {
+    /// Whether it has the named lock of an owner that has left.
+    pub(crate) fn has_releases(&self) -> bool {
+        (self.named_locks.as_ref()).is_some_and(SessionLocks::has_releases)
+    }
+
     /// The text to send for `script`.
     async fn text_of(&mut self, script: &Script, prepared: &str) -> Result<String> {
         let mut statements: Vec<_> = script.statements().iter().map(String::as_str).collect();
@@ -66,19 +75,33 @@ impl Driver for MySql {
 
     const SERVER: &'static str = "MySQL";
 
-    async fn open(&self) -> Result<Session> {
+    async fn open(&self, purpose: Purpose) -> Result<Session> {
         let (driver, family) = self.connector.open().await?;
         Ok(Session {
             driver,
             family,
             is_prepared: None,
+            named_locks: (purpose == Purpose::Short).then(|| self.named_locks.of_new_session()),
         })
     }
 
     async fn run(&self, session: &mut Session, script: &Script) -> Result<Replies> {
-        let text = session.text_of(script, self.prepared).await?;
-        let replies = run(&mut session.driver, text).await;
-        replies.map_err(|error| match error_number(&error) {
+        let mut text = session.text_of(script, self.prepared).await?;
+        let update = session.named_locks.as_mut().and_then(SessionLocks::update);
+        if let Some(update) = &update {
+            text = format!("{text};{update}");
+        }
+        let error = match run(&mut session.driver, text).await {
+            Ok(mut replies) => {
+                replies.0.pop_if(|_| update.is_some());
+                return Ok(replies);
+            }
+            Err(error) => error,
+        };
+        if let Some((named_locks, update)) = session.named_locks.as_mut().zip(update) {
+            named_locks.undo(update);
+        }
+        Err(match error_number(&error) {
             // This is how a draw of tokens stops on a read-only server.
             Some(NULL_KEY) if error.to_string().contains("'slot'") => Self::read_only(),
             _ => error,

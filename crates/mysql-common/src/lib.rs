@@ -18,6 +18,7 @@ mod connector;
 mod driver;
 mod error;
 mod login;
+mod named_locks;
 mod options;
 mod script;
 mod server;

@@ -1,26 +1,26 @@
 //! Wakes a waiter when the owner ahead of it leaves.
 //!
-//! An owner that has had to wait takes a named lock, on one connection that the whole client shares.
-//! The waiter behind it blocks on that lock. The owner lets it go as it sends its `DELETE`, so the
-//! waiter goes on to wait for the commit at the owner's row, and then reads its own.
+//! An owner that has had to wait has a [named lock](crate::named_locks), on which the waiter behind it
+//! blocks. That waiter then waits for the commit of the owner's `DELETE`, and reads its own row.
 //!
 //! Named locks carry no safety. Without one, or without a connection to listen on, a waiter polls.
 
-use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use fencelock_core::Result;
 use fencelock_core::backend::async_trait;
-use fencelock_core::backend::kit::{BatchRunner, Batcher};
+use fencelock_core::backend::kit::{BatchRunner, Batcher, Poller};
 use fencelock_sql::dialect::{Key, Waiter, WakeUps, Woken};
-use fencelock_sql::{IDLE_LIMIT, OwnerId, Queue};
-use tokio::sync::{Mutex, Semaphore, oneshot};
-use tokio::time::timeout;
+use fencelock_sql::{OwnerId, Queue};
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, timeout};
 
-use crate::sql::{FOR_SHARE, Hex, list};
+use crate::named_locks::lock_of;
+use crate::sql::{FOR_SHARE, Hex};
 use crate::statements::read_row;
-use crate::{Connection, Database};
+use crate::{Connection, Database, Session};
 
 /// How many waiters of one client block at a time, each on a connection of its own.
 const LISTENERS: usize = 4;
@@ -28,72 +28,63 @@ const LISTENERS: usize = 4;
 /// How long an unanswered listener keeps its connection.
 const LISTEN_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// How often an owner asks for its named lock again. That keeps the server from closing an idle
-/// connection, and replaces one that has failed.
-const REFRESH: Duration = Duration::from_secs(IDLE_LIMIT.as_secs() / 4);
+/// How long an owner's release is given to let its named lock go.
+const GRACE: Duration = Duration::from_millis(1);
 
 #[derive(Clone)]
-pub(crate) struct NamedLocks {
-    spare: Spare,
-    keeper: Batcher<Keeper>,
-    listeners: Arc<Semaphore>,
+pub(crate) struct Listeners {
+    database: Arc<Database>,
+    reserved: usize,
+    permits: Arc<Semaphore>,
+    releaser: Batcher<Releaser>,
 }
 
-impl NamedLocks {
+impl Listeners {
     /// The last `reserved` of the pinned connections are left to others.
     pub(crate) fn new(database: Arc<Database>, reserved: usize) -> Self {
-        let spare = Spare { database, reserved };
-        let keeper = Keeper {
-            spare: spare.clone(),
-            session: Mutex::default(),
-        };
         Self {
-            spare,
-            keeper: Batcher::new(keeper, 1, 256),
-            listeners: Arc::new(Semaphore::new(LISTENERS)),
+            releaser: Batcher::new(Releaser(database.clone()), 1, usize::MAX),
+            permits: Arc::new(Semaphore::new(LISTENERS)),
+            database,
+            reserved,
+        }
+    }
+
+    async fn connection(&self) -> Result<Option<Connection>> {
+        match self.database.pinned() {
+            pool if pool.available() > self.reserved => pool.take_within(Duration::ZERO).await,
+            _ => Ok(None),
         }
     }
 }
 
-impl WakeUps for NamedLocks {
+impl WakeUps for Listeners {
     fn join(&self, name: &str, owner: OwnerId) -> Box<dyn Waiter> {
-        let (_until_release, mut released) = oneshot::channel();
-        let keeper = self.keeper.clone();
-        tokio::spawn(async move {
-            loop {
-                if let Err(error) = keeper.call(Step::Take(owner)).await {
-                    tracing::debug!(%error, "a named lock was not taken, so the next waiter polls");
-                }
-                if timeout(REFRESH, &mut released).await.is_ok() {
-                    return keeper.call(Step::Release(owner)).await;
-                }
-            }
-        });
+        self.database.dialect().named_locks.take(owner);
         Box::new(Listener {
-            locks: self.clone(),
+            client: self.clone(),
+            runtime: Handle::current(),
             name: name.into(),
             owner,
-            _until_release,
         })
     }
 }
 
 struct Listener {
-    locks: NamedLocks,
+    client: Listeners,
+    runtime: Handle,
     name: Arc<str>,
     owner: OwnerId,
-    _until_release: oneshot::Sender<()>,
 }
 
 #[async_trait]
 impl Waiter for Listener {
     async fn wait(&mut self, blocker: Option<OwnerId>, _: u32) -> Woken {
-        let permit = self.locks.listeners.clone().try_acquire_owned();
+        let permit = self.client.permits.clone().try_acquire_owned();
         let (Some(blocker), Ok(permit)) = (blocker, permit) else {
             return Woken::Unknown;
         };
-        let (spare, name) = (self.locks.spare.clone(), self.name.clone());
-        let listen = listen(spare, name, self.owner, blocker);
+        let listen = listen(self.client.clone(), self.name.clone(), self.owner, blocker);
         // A task of its own hands the connection back even if the waiter has moved on.
         let listening = tokio::spawn(async move {
             let _permit = permit;
@@ -106,9 +97,22 @@ impl Waiter for Listener {
     }
 }
 
+impl Drop for Listener {
+    fn drop(&mut self) {
+        (self.client.database.dialect().named_locks).release(self.owner);
+        let releaser = self.client.releaser.clone();
+        self.runtime.spawn(async move { releaser.call(()).await });
+    }
+}
+
 /// Waits a moment for the named lock of `blocker`, and reads two rows in the same round trip.
-async fn listen(spare: Spare, name: Arc<str>, owner: OwnerId, blocker: OwnerId) -> Result<Woken> {
-    let Some(mut connection) = spare.take().await? else {
+async fn listen(
+    client: Listeners,
+    name: Arc<str>,
+    owner: OwnerId,
+    blocker: OwnerId,
+) -> Result<Woken> {
+    let Some(mut connection) = client.connection().await? else {
         return Ok(Woken::Unknown);
     };
     let (name, lock) = (name.as_bytes(), lock_of(blocker));
@@ -133,71 +137,22 @@ async fn listen(spare: Spare, name: Arc<str>, owner: OwnerId, blocker: OwnerId) 
     })
 }
 
-fn lock_of(owner: OwnerId) -> String {
-    format!("'fencelock:{}'", hex::encode(owner))
-}
-
-/// The connections that wake-ups may use.
-#[derive(Clone)]
-struct Spare {
-    database: Arc<Database>,
-    reserved: usize,
-}
-
-impl Spare {
-    async fn take(&self) -> Result<Option<Connection>> {
-        match self.database.pinned() {
-            pool if pool.available() > self.reserved => pool.take_within(Duration::ZERO).await,
-            _ => Ok(None),
-        }
-    }
-}
-
-/// Holds the named locks of all this client's owners.
-struct Keeper {
-    spare: Spare,
-    /// While it has any: the connection, whose locks they are, and when it was last used.
-    session: Mutex<Option<(Connection, HashSet<OwnerId>, Instant)>>,
-}
-
-enum Step {
-    Take(OwnerId),
-    Release(OwnerId),
-}
+/// Lets go of the named locks that are left when a release has run on another session. As a batch,
+/// one loop serves all the owners that leave.
+struct Releaser(Arc<Database>);
 
 #[async_trait]
-impl BatchRunner for Keeper {
-    type Call = Step;
+impl BatchRunner for Releaser {
+    type Call = ();
     type Reply = ();
 
-    async fn run(&self, steps: Vec<Step>) -> Result<Vec<Result<()>>> {
-        let done = vec![Ok(()); steps.len()];
-        let mut session = self.session.lock().await;
-        // Any failure drops the connection, which lets all its locks go.
-        let (mut connection, mut owners, mut used) = match session.take() {
-            Some(session) => session,
-            None => match self.spare.take().await? {
-                Some(connection) => (connection, HashSet::new(), Instant::now()),
-                None => return Ok(done),
-            },
-        };
-        let mut calls = Vec::new();
-        for step in steps {
-            calls.push(match step {
-                Step::Take(it) if owners.insert(it) => format!("GET_LOCK({}, 1)", lock_of(it)),
-                Step::Release(it) if owners.remove(&it) => format!("RELEASE_LOCK({})", lock_of(it)),
-                _ => continue,
-            });
+    async fn run(&self, calls: Vec<()>) -> Result<Vec<Result<()>>> {
+        let Self(database) = self;
+        let mut poller = Poller::between(GRACE, 50 * GRACE);
+        while database.dialect().named_locks.has_releases() {
+            sleep(poller.next_pause()).await;
+            while (database.run_on_idle(Session::has_releases, "DO 0".to_owned())).await? {}
         }
-        if !calls.is_empty() || used.elapsed() >= REFRESH {
-            calls.push("0".to_owned());
-            connection.run(format!("DO {}", list(calls))).await?;
-            used = Instant::now();
-        }
-        match owners.is_empty() {
-            true => connection.hand_back(),
-            false => *session = Some((connection, owners, used)),
-        }
-        Ok(done)
+        Ok(vec![Ok(()); calls.len()])
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use fencelock_core::backend::async_trait;
 use fencelock_core::{Error, Result};
-use fencelock_sql::dialect::Driver;
+use fencelock_sql::dialect::{Driver, Purpose};
 use fencelock_sql::{Replies, Script};
 use sqlx::{Connection, PgConnection};
 
@@ -42,7 +42,7 @@ impl Driver for Pg {
 
     const SERVER: &'static str = "PostgreSQL";
 
-    async fn open(&self) -> Result<PgConnection> {
+    async fn open(&self, _: Purpose) -> Result<PgConnection> {
         let mut connection = self.connector.open().await?;
         if !self.verified.load(Relaxed) {
             self.schema.ensure(&mut connection).await?;

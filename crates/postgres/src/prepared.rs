@@ -73,15 +73,16 @@ pub(crate) fn bytes_array<T: AsRef<[u8]>>(values: impl IntoIterator<Item = T>) -
 /// has them has all.
 fn statements(schema: &Schema) -> [(&'static str, String); 9] {
     let (leases, epoch) = (&schema.leases, current_epoch(schema));
+    // The owners are in order, so a lone call reads one row of its name.
     let unexpired = format!(
-        "FROM {leases} WHERE name = ANY($1) AND array_position($2, owner) IS NOT NULL
-           AND expires_at > clock_timestamp()"
+        "FROM {leases} WHERE name = ANY($1) AND owner BETWEEN $2[1] AND $2[cardinality($2)]
+           AND array_position($2, owner) IS NOT NULL AND expires_at > clock_timestamp()"
     );
     let release = format!("(bytea[], bytea[]) AS DELETE {unexpired}");
     let owners = format!("(bytea[], bytea[]) AS SELECT owner {unexpired}");
     let queues = format!(
-        "(bytea[]) AS SELECT name, owner, place, token, capacity, epoch, serial, {TIME_LEFT}
-         FROM {leases} WHERE name = ANY($1)"
+        "(bytea[], bigint) AS SELECT name, owner, place, token, capacity, epoch, serial, {TIME_LEFT}
+         FROM {leases} WHERE name = ANY($1) AND (token > 0 OR place <= $2)"
     );
     [
         ("draw", draw(schema)),
@@ -137,9 +138,10 @@ fn acquire(schema: &Schema) -> String {
              SELECT drawn >= {CLOCK} AND count(*) < least(
                  greatest(asked.capacity, 1),
                  min(capacity) FILTER (WHERE token = 0 OR capacity <= 0)) AS fits
-             FROM {leases}
-             WHERE name = asked.name AND owner <> asked.owner
-               AND (token > 0 OR own_place IS NULL OR place < own_place)
+             FROM (SELECT token, capacity FROM {leases}
+                   WHERE name = asked.name AND owner <> asked.owner
+                     AND (token > 0 OR own_place IS NULL OR place < own_place)
+                   LIMIT greatest(asked.capacity, 1)) enough_to_refuse
          ) ahead
          WHERE epoch = {epoch} AND (waits OR fits OR own_place IS NOT NULL)
          ON CONFLICT (name, owner) DO UPDATE SET

@@ -7,7 +7,7 @@ pub(crate) const CLOCK: &str = "(extract(epoch FROM clock_timestamp()) * 1000000
 
 /// How many microseconds a lease has left.
 pub(crate) const TIME_LEFT: &str =
-    "(extract(epoch FROM expires_at - clock_timestamp()) * 1000000)::bigint";
+    "(date_part('epoch', expires_at - clock_timestamp()) * 1000000)::bigint";
 
 /// It is true on a standby too.
 pub(crate) const READ_ONLY: &str = "current_setting('transaction_read_only')::bool";

@@ -46,7 +46,7 @@ pub(crate) struct Notifications {
 struct Waiters {
     database: Arc<Database<Pg>>,
     /// By their owners, in hex.
-    turns: Mutex<HashMap<String, watch::Sender<Woken>>>,
+    wakers: Mutex<HashMap<String, watch::Sender<Woken>>>,
     is_listening: watch::Sender<bool>,
     count: watch::Sender<Count>,
 }
@@ -69,7 +69,7 @@ impl Notifications {
         Self {
             waiters: Arc::new(Waiters {
                 database,
-                turns: Mutex::default(),
+                wakers: Mutex::default(),
                 is_listening: watch::Sender::new(false),
                 count: watch::Sender::default(),
             }),
@@ -87,8 +87,8 @@ impl Notifications {
 impl WakeUps for Notifications {
     fn join(&self, _: &str, owner: OwnerId) -> Box<dyn Waiter> {
         let (waiters, owner) = (self.waiters.clone(), hex::encode(owner));
-        let (wake, turn) = watch::channel(Woken::MayFit);
-        waiters.turns.lock().insert(owner.clone(), wake);
+        let (wake, woken) = watch::channel(Woken::MayFit);
+        waiters.wakers.lock().insert(owner.clone(), wake);
         waiters.count.send_modify(|count| count.all += 1);
         let mut listener = self.listener.lock();
         if listener.as_ref().is_none_or(|task| task.is_finished()) {
@@ -100,7 +100,7 @@ impl WakeUps for Notifications {
         Box::new(Subscription {
             waiters,
             owner,
-            turn,
+            woken,
             is_listening,
             is_far: false,
         })
@@ -110,7 +110,7 @@ impl WakeUps for Notifications {
 impl Waiters {
     /// Listens for as long as anyone waits. `own_channel` is one that no other client uses.
     async fn serve(self: Arc<Self>, own_channel: String) {
-        while !self.turns.lock().is_empty() {
+        while !self.wakers.lock().is_empty() {
             let pause = self.listen(&own_channel).await.unwrap_or_else(|error| {
                 tracing::debug!(%error, "no notifications arrive, so waiters poll");
                 AFTER_A_FAILURE
@@ -149,7 +149,7 @@ impl Waiters {
                 let _ = count.wait_for(|count| !count.are_all_far()).await;
                 let both = listener.listen_all([own_channel, CHANNEL]);
                 (within_proof_timeout(both).await?).map_err(from_driver)?;
-            } else if self.turns.lock().is_empty()
+            } else if self.wakers.lock().is_empty()
                 || !self.prove(&mut listener, own_channel).await?
             {
                 return Ok(Duration::ZERO);
@@ -159,6 +159,7 @@ impl Waiters {
 
     /// Whether a notification from another session arrives.
     async fn prove(&self, listener: &mut PgListener, own_channel: &str) -> Result<bool> {
+        self.database.until_idle().await;
         let notify = format!("SELECT pg_notify('{own_channel}', '')");
         within_proof_timeout(self.database.run(notify)).await??;
         self.pass_on(listener, own_channel, PROOF_TIMEOUT).await
@@ -181,9 +182,9 @@ impl Waiters {
                 return Ok(true);
             }
             if let Some((owner, woken)) = parse(notification.payload())
-                && let Some(turn) = self.turns.lock().get(owner)
+                && let Some(wake) = self.wakers.lock().get(owner)
             {
-                turn.send_replace(woken);
+                wake.send_replace(woken);
             }
         }
         Ok(false)
@@ -214,7 +215,7 @@ async fn within_proof_timeout<T>(call: impl Future<Output = T>) -> Result<T> {
 struct Subscription {
     waiters: Arc<Waiters>,
     owner: String,
-    turn: watch::Receiver<Woken>,
+    woken: watch::Receiver<Woken>,
     is_listening: watch::Receiver<bool>,
     is_far: bool,
 }
@@ -240,7 +241,7 @@ impl Waiter for Subscription {
         }
         tokio::select! {
             biased;
-            Ok(()) = self.turn.changed() => *self.turn.borrow_and_update(),
+            Ok(()) = self.woken.changed() => *self.woken.borrow_and_update(),
             _ = self.is_listening.changed() => Woken::MayHaveMissed,
             () = sleep(SLOW_POLL) => Woken::MayHaveMissed,
         }
@@ -249,7 +250,7 @@ impl Waiter for Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.waiters.turns.lock().remove(&self.owner);
+        self.waiters.wakers.lock().remove(&self.owner);
         self.set_far(false);
         self.waiters.count.send_modify(|count| count.all -= 1);
     }

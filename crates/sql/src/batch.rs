@@ -10,6 +10,7 @@ use fencelock_core::backend::kit::{BatchRunner, LastAnswer};
 
 use crate::call::{Action, Answer, Call};
 use crate::dialect::{Dialect, Key};
+use crate::queue::HOLDERS_ONLY;
 use crate::writes::Writes;
 use crate::{Database, Queue, Replies, Reply, Script};
 
@@ -46,7 +47,8 @@ impl<D: Dialect> BatchRunner for Runner<D> {
         {
             script.push(notify);
         }
-        let after = (!read.is_empty()).then(|| script.push(sql.read_queues(&read)));
+        let last_place = those(Action::reads_queue).map(|it| it.action.last_place());
+        let after = (last_place.max()).map(|place| script.push(sql.read_queues(&read, place)));
         // It comes last: an epoch never returns, so all the above ran under the one that it finds.
         let reads_epoch = those(Action::reads_epoch).next().is_some();
         let last = reads_epoch.then(|| script.push(sql.read_epoch()));
@@ -103,7 +105,7 @@ impl<D: Dialect> Runner<D> {
     ) -> Result<Vec<usize>> {
         if let Action::Renew { serial, .. } = calls[group[0]].action {
             let names: Vec<_> = group.iter().map(|index| &*calls[*index].name).collect();
-            let read = self.database.dialect().read_queues(&names);
+            let read = self.database.dialect().read_queues(&names, HOLDERS_ONLY);
             let replies = self.send(read.into()).await?;
             let queues = Queue::by_name(replies.last()?)?;
             // An owner sends each serial once, so a row that has it was renewed by that call.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use fencelock_core::Token;
 
 use crate::dialect::{Key, Terms};
+use crate::queue::LAST_PLACE;
 use crate::{OwnerId, Queue};
 
 /// What to do to one owner's row.
@@ -19,8 +20,10 @@ pub(crate) struct Call {
 /// Most are described at the dialect's statement of that name.
 #[derive(Debug)]
 pub(crate) enum Action {
-    /// Reads the queue.
-    Poll,
+    /// Reads the queue, at least up to this place.
+    Poll {
+        place: u64,
+    },
     /// Reads the queue and the epoch, after a first request that was not granted.
     Explain,
     Acquire {
@@ -101,15 +104,25 @@ impl Action {
     pub(crate) fn reads_queue(&self) -> bool {
         match self {
             Self::Acquire { terms, .. } => !terms.is_first(),
-            Self::Poll | Self::Explain | Self::CarryOver { .. } | Self::Restore { .. } => true,
+            Self::Poll { .. } | Self::Explain | Self::CarryOver { .. } | Self::Restore { .. } => {
+                true
+            }
             _ => false,
+        }
+    }
+
+    /// How far back it reads the queue. Those behind a waiter do not matter to it.
+    pub(crate) fn last_place(&self) -> u64 {
+        match self {
+            Self::Poll { place } => *place,
+            _ => LAST_PLACE,
         }
     }
 
     /// That read also shows a server that did nothing because it is read-only.
     pub(crate) fn reads_epoch(&self) -> bool {
         match self {
-            Self::Poll => false,
+            Self::Poll { .. } => false,
             Self::Renew { .. } | Self::Delete => true,
             _ => self.reads_queue(),
         }

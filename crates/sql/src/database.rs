@@ -8,7 +8,7 @@ use fencelock_core::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 
-use crate::dialect::Dialect;
+use crate::dialect::{Dialect, Purpose};
 use crate::{Connection, Pool, Replies, Reply, Row, Script, unexpected};
 
 /// How often a script is sent before its deadlock is reported.
@@ -20,6 +20,9 @@ pub(crate) const SILENCE: Duration = Duration::from_millis(240);
 /// A slow server looks silent too, and new logins slow it further. So connections are left no more
 /// often than this.
 const BETWEEN_SILENCES: Duration = Duration::from_secs(2);
+
+/// How long work in the background waits for a connection that is in use.
+const BACKGROUND_PATIENCE: Duration = Duration::from_millis(500);
 
 /// Two pools: one for short scripts, and one for sessions that wait or hold.
 ///
@@ -44,10 +47,14 @@ impl<D: Dialect> Database<D> {
         let lanes = if max_connections < 8 { 1 } else { 2 };
         let dialect = Arc::new(dialect);
         Arc::new(Self {
-            short: Pool::new(dialect.clone(), 2 * lanes, true),
+            short: Pool::new(dialect.clone(), 2 * lanes, Purpose::Short),
             general: Semaphore::new(lanes),
             lanes,
-            pinned: Pool::new(dialect.clone(), max_connections - 2 * lanes, false),
+            pinned: Pool::new(
+                dialect.clone(),
+                max_connections - 2 * lanes,
+                Purpose::Pinned,
+            ),
             max_connections,
             silence: Notify::new(),
             last_silence: Mutex::default(),
@@ -84,15 +91,37 @@ impl<D: Dialect> Database<D> {
         Ok((permit, self.short.take().await?))
     }
 
+    /// Waits a moment while all of those that are open are in use. Work that no caller waits for does
+    /// this first, so that it is no reason for another connection.
+    pub async fn until_idle(&self) {
+        self.short.until_idle(BACKGROUND_PATIENCE).await;
+    }
+
     /// Runs a short script that holds at most one transaction, and ends it.
     pub async fn run(&self, script: impl Into<Script>) -> Result<Replies> {
         let _permit = self.general.acquire().await;
         self.run_for_holder(script).await
     }
 
-    /// The same, on any connection for short scripts.
+    /// The same on a session that is idle now and `wanted`. It says whether there was one.
+    pub async fn run_on_idle(
+        &self,
+        wanted: impl Fn(&D::Session) -> bool,
+        script: impl Into<Script>,
+    ) -> Result<bool> {
+        let _permit = self.general.acquire().await;
+        match self.short.take_idle(wanted) {
+            Some(connection) => self.run_on(connection, script.into()).await.map(|_| true),
+            None => Ok(false),
+        }
+    }
+
+    /// The same as [`run`](Self::run), on any connection for short scripts.
     pub(crate) async fn run_for_holder(&self, script: impl Into<Script>) -> Result<Replies> {
-        let (script, mut connection) = (script.into(), self.short.take().await?);
+        self.run_on(self.short.take().await?, script.into()).await
+    }
+
+    async fn run_on(&self, mut connection: Connection<D>, script: Script) -> Result<Replies> {
         let mut tries = 1;
         let replies = loop {
             let replies = tokio::select! {

@@ -17,7 +17,7 @@ use crate::call::{Action, Answer};
 use crate::dialect::{Dialect, Terms, Woken};
 use crate::draws::counter_of;
 use crate::ledger::HAND_OVER_PATIENCE;
-use crate::queue::{LeaseRow, capacity_of};
+use crate::queue::{HOLDERS_ONLY, LeaseRow, capacity_of};
 use crate::waiting::Waiting;
 use crate::{GrantedRow, Ledger, OwnerId, Queue};
 
@@ -143,7 +143,8 @@ impl<D: Dialect> CommittedLease<D> {
         }
         let retry_in = ahead.iter().map(|row| row.time_left).min();
         if let Some(waiting) = &mut self.waiting {
-            (waiting.ahead, waiting.epoch) = (ahead, Some(epoch));
+            waiting.note(queue.place_of(self.owner), ahead);
+            waiting.epoch = Some(epoch);
         }
         Ok(Some(Attempt::Busy { retry_in }))
     }
@@ -284,8 +285,11 @@ impl<D: Dialect> Lease for CommittedLease<D> {
         let (ledger, name) = (&self.ledger, &self.name);
         let deleted = self.serial > 0 && ledger.release(name, self.owner).await?;
         if self.asking {
+            let place = HOLDERS_ONLY;
             // A batch goes on, although its caller has given up. The poll is answered after it.
-            ledger.call(name, self.owner, Action::Poll).await?;
+            ledger
+                .call(name, self.owner, Action::Poll { place })
+                .await?;
             // The server in turn runs a script to its end, although its client has given up.
             let wait = ledger.database.dialect().wait_for_counter(counter_of(name));
             ledger.database.run(wait).await?;

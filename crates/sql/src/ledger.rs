@@ -129,14 +129,24 @@ impl<D: Dialect> Ledger<D> {
 
     /// Deletes the owner's row, and says whether it was there and unexpired.
     pub async fn release(&self, name: &Arc<str>, owner: OwnerId) -> Result<bool> {
-        let released = self.call(name, owner, Action::Release).await?.found;
-        if !released {
-            self.call(name, owner, Action::Delete).await?;
-        }
-        Ok(released)
+        let answer = self.call(name, owner, Action::Release).await?;
+        self.finish_release(name, owner, &answer).await
     }
 
-    /// The same with a [hand-over](Action::HandOver), which needs the name's counter. The release
+    /// A release leaves a row that has expired.
+    async fn finish_release(
+        &self,
+        name: &Arc<str>,
+        owner: OwnerId,
+        answer: &Answer,
+    ) -> Result<bool> {
+        if !answer.found {
+            self.call(name, owner, Action::Delete).await?;
+        }
+        Ok(answer.found)
+    }
+
+    /// A release with a [hand-over](Action::HandOver), which needs the name's counter. The release
     /// does not wait long for that, and then goes alone. Only a hand-over that ran has an answer.
     pub(crate) async fn hand_over(
         &self,
@@ -152,10 +162,10 @@ impl<D: Dialect> Ledger<D> {
             }
             Err(_) => together.await?,
         };
-        if !answer.found {
-            self.call(name, owner, Action::Delete).await?;
-        }
-        Ok((answer.found, Some(answer)))
+        Ok((
+            self.finish_release(name, owner, &answer).await?,
+            Some(answer),
+        ))
     }
 
     /// What holders and operators send has batches of its own, which never wait for a counter.
@@ -169,7 +179,7 @@ impl<D: Dialect> Ledger<D> {
             true => &self.holders,
             false => &self.waiters,
         };
-        let (name, is_poll) = (name.clone(), matches!(action, Action::Poll));
+        let (name, is_poll) = (name.clone(), matches!(action, Action::Poll { .. }));
         let call = batcher.call(Call {
             name,
             owner,

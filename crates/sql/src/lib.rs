@@ -26,6 +26,7 @@ mod jobs;
 mod lease;
 mod ledger;
 mod operator;
+mod pace;
 mod pool;
 mod queue;
 mod record;

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::dialect::Driver;
+use crate::dialect::{Driver, Purpose};
 use crate::{Replies, Script, unexpected};
 
 /// How long the server must let a session be idle. The pool closes or uses one well before that.
@@ -24,7 +24,7 @@ const SERVER_FULL_PATIENCE: Duration = Duration::from_millis(500);
 /// How long a login that has not ended keeps others waiting: its link may have gone silent.
 const SLOW_LOGIN: Duration = Duration::from_secs(1);
 
-/// A heartbeat or a sweep that meets a lone caller is no reason for another connection. So a few
+/// A heartbeat that meets a lone caller is no reason for another connection. So a few
 /// borrowers a second wait this long for a session that is on loan, before they log in.
 const SHARING_PATIENCE: Duration = Duration::from_millis(25);
 const SHARINGS_A_SECOND: u32 = 8;
@@ -37,8 +37,7 @@ pub struct Pool<D: Driver> {
     /// A login costs the server far more than a lock. If every caller and every retry began one,
     /// they would make a slow server slower until none ended in time.
     logins: Semaphore,
-    /// Whether one session stays open, so that a full server cannot keep out a renewal.
-    keeps_one: bool,
+    purpose: Purpose,
     idle: Mutex<Idle<D::Session>>,
     returned: Notify,
     /// When the current second began, and how many borrowers have found no idle session in it.
@@ -53,14 +52,14 @@ struct Idle<Session> {
 }
 
 impl<D: Driver> Pool<D> {
-    pub(crate) fn new(driver: Arc<D>, size: usize, keeps_one: bool) -> Arc<Self> {
+    pub(crate) fn new(driver: Arc<D>, size: usize, purpose: Purpose) -> Arc<Self> {
         Arc::new(Self {
             driver,
             size,
             permits: Arc::new(Semaphore::new(size.min(Semaphore::MAX_PERMITS))),
             // Renewals never wait for another's login.
-            logins: Semaphore::new(if keeps_one { size } else { 2 }),
-            keeps_one,
+            logins: Semaphore::new(if purpose == Purpose::Short { size } else { 2 }),
+            purpose,
             idle: Mutex::new(Idle {
                 sessions: Vec::new(),
                 keeper: None,
@@ -86,6 +85,28 @@ impl<D: Driver> Pool<D> {
         match tokio::time::timeout(patience, permit).await {
             Ok(Ok(permit)) => self.lend(permit).await.map(Some),
             _ => Ok(None),
+        }
+    }
+
+    pub(crate) fn take_idle(
+        self: &Arc<Self>,
+        wanted: impl Fn(&D::Session) -> bool,
+    ) -> Option<Connection<D>> {
+        let permit = self.permits.clone().try_acquire_owned().ok()?;
+        let sessions = &mut self.idle.lock().sessions;
+        let index = sessions.iter().position(|(session, _)| wanted(session))?;
+        Some(Connection {
+            session: sessions.remove(index).0,
+            pool: self.clone(),
+            _permit: permit,
+        })
+    }
+
+    /// Waits, for at most `patience`, while every open session is on loan.
+    pub(crate) async fn until_idle(&self, patience: Duration) {
+        let returned = self.returned.notified();
+        if self.available() < self.size && self.idle.lock().sessions.is_empty() {
+            let _ = tokio::time::timeout(patience, returned).await;
         }
     }
 
@@ -156,7 +177,7 @@ impl<D: Driver> Pool<D> {
         }
         shortages.1 += 1;
         let has_other_borrowers = self.available() + 1 < self.size;
-        self.keeps_one && has_other_borrowers && shortages.1 <= SHARINGS_A_SECOND
+        self.purpose == Purpose::Short && has_other_borrowers && shortages.1 <= SHARINGS_A_SECOND
     }
 
     async fn open_in_turn(&self) -> Result<D::Session> {
@@ -179,7 +200,7 @@ impl<D: Driver> Pool<D> {
     }
 
     async fn open(&self) -> Result<D::Session> {
-        match self.driver.open().await {
+        match self.driver.open(self.purpose).await {
             Err(error) if error.kind() == ErrorKind::OutOfConnections => {
                 let another = tokio::time::timeout(SERVER_FULL_PATIENCE, self.next_returned());
                 another.await.map_err(|_| error)
@@ -189,7 +210,7 @@ impl<D: Driver> Pool<D> {
     }
 }
 
-/// Closes unused sessions before the server does, and keeps one alive if the pool asks for that.
+/// Closes unused sessions before the server does, and keeps one for short scripts alive.
 async fn keep<D: Driver>(pool: Weak<Pool<D>>) {
     let period = IDLE_LIMIT / 4;
     loop {
@@ -198,7 +219,7 @@ async fn keep<D: Driver>(pool: Weak<Pool<D>>) {
         let (unused, ping) = {
             let sessions = &mut pool.idle.lock().sessions;
             let unused = sessions.partition_point(|(_, since)| since.elapsed() >= period);
-            let ping = pool.keeps_one && unused > 0 && unused == sessions.len();
+            let ping = pool.purpose == Purpose::Short && unused > 0 && unused == sessions.len();
             let unused: Vec<_> = sessions.drain(..unused - usize::from(ping)).collect();
             (unused, ping)
         };
@@ -256,7 +277,7 @@ impl<D: Driver> Connection<D> {
         D::close(self.session).await;
     }
 
-    /// Returns a session that is in no transaction, holds no named lock and has its first settings.
+    /// Returns a session that is in no transaction, and has its first settings.
     pub fn hand_back(self) {
         let mut idle = self.pool.idle.lock();
         if idle.closed {

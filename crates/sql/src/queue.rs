@@ -13,6 +13,11 @@ use crate::{OwnerId, Reply};
 /// The capacity of a reader, who shares with any number of others.
 const READER: i32 = i32::MAX;
 
+/// No waiter's place comes as early as this.
+pub(crate) const HOLDERS_ONLY: u64 = 0;
+/// No row comes after this place.
+pub(crate) const LAST_PLACE: u64 = i64::MAX.unsigned_abs();
+
 /// One row of the leases.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct LeaseRow {
@@ -69,10 +74,19 @@ impl Queue {
         self.0.iter().find(|row| row.owner == owner)
     }
 
+    pub(crate) fn place_of(&self, owner: OwnerId) -> u64 {
+        self.find(owner).map_or(LAST_PLACE, |row| row.place)
+    }
+
+    pub(crate) fn last_holders_place(&self) -> Option<u64> {
+        let last = self.0.iter().rfind(|row| row.token.is_some());
+        last.map(|row| row.place)
+    }
+
     /// The holders and the waiters ahead of `owner`, unless it fits behind them. The granting
     /// statement decides the same in SQL; this only tells a waiter when to ask.
     pub(crate) fn in_the_way(&self, owner: OwnerId, mode: Mode) -> Result<Option<Vec<LeaseRow>>> {
-        let place = self.find(owner).map_or(u64::MAX, |mine| mine.place);
+        let place = self.place_of(owner);
         let mut rows = self.0.clone();
         rows.retain(|row| row.owner != owner && (row.token.is_some() || row.place < place));
         let mut ahead = Ahead::NOBODY;

@@ -61,6 +61,7 @@ impl Sweeper {
 async fn sweep<D: Dialect>(database: &Database<D>) -> Result<Duration> {
     let sql = database.dialect();
     loop {
+        database.until_idle().await;
         let started = Instant::now();
         let scans = vec![
             sql.read_expired_markers(ROWS_PER_COMMIT),

@@ -6,41 +6,52 @@ use std::time::Duration;
 use fencelock_core::backend::Epoch;
 use fencelock_core::backend::kit::Poller;
 use fencelock_core::{Mode, Result};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use crate::call::Action;
 use crate::dialect::{Dialect, Waiter, Woken};
-use crate::queue::LeaseRow;
+use crate::pace::Pace;
+use crate::queue::{HOLDERS_ONLY, LAST_PLACE, LeaseRow};
 use crate::{Ledger, OwnerId, Queue};
 
 /// How long the next in turn pauses between its polls, at least and at most.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
-/// The nth in turn may pause n times as long, up to this many times.
-const MOST_TURNS: u32 = 20;
 
 pub(crate) struct Waiting {
     /// The rows in the way, as they were last read.
-    pub(crate) ahead: Vec<LeaseRow>,
+    ahead: Vec<LeaseRow>,
+    place: u64,
+    /// Whether they were fewer than at the read before.
+    has_moved: bool,
     /// The epoch of its row, unless a later request may have changed that.
     pub(crate) epoch: Option<Epoch>,
     waiter: Box<dyn Waiter>,
     poller: Poller,
-    joined: Instant,
-    /// How far back it has been.
-    most_turns: u32,
+    pace: Pace,
 }
 
 impl Waiting {
     pub(crate) fn new(waiter: Box<dyn Waiter>) -> Self {
         Self {
             ahead: Vec::new(),
+            place: LAST_PLACE,
+            has_moved: false,
             epoch: None,
             waiter,
             poller: Poller::between(SHORTEST_PAUSE, LONGEST_PAUSE),
-            joined: Instant::now(),
-            most_turns: 0,
+            pace: Pace::new(),
         }
+    }
+
+    /// Records its place, and the rows in its way.
+    pub(crate) fn note(&mut self, place: u64, ahead: Vec<LeaseRow>) {
+        self.pace.note(turns_of(&ahead));
+        self.has_moved = ahead.len() < self.ahead.len();
+        if self.has_moved {
+            self.poller.restart();
+        }
+        (self.place, self.ahead) = (place, ahead);
     }
 
     /// Returns when `owner` is promoted, or should ask again: it may fit, a row ahead has expired, or
@@ -52,18 +63,31 @@ impl Waiting {
         owner: OwnerId,
         mode: Mode,
     ) -> Result<Woken> {
+        let read = async |place| {
+            let answer = ledger.call(name, owner, Action::Poll { place }).await;
+            answer.map(|it| it.queue.unwrap_or_default())
+        };
         loop {
-            let turns = turns_of(&self.ahead);
-            self.most_turns = self.most_turns.max(turns);
-            match self.waiter.wait(self.blocker(mode), turns).await {
+            match self
+                .waiter
+                .wait(self.blocker(mode), self.pace.turns())
+                .await
+            {
                 Woken::StillBlocked => {}
                 Woken::Unannounced => sleep(self.poller.next_pause()).await,
                 woken @ (Woken::MayHaveMissed | Woken::Unknown) => {
                     if woken == Woken::Unknown {
-                        sleep(self.pause(turns)).await;
+                        sleep(self.pace.next_pause().max(self.poller.next_pause())).await;
+                        // While a long queue moves, its holders show how far it has come.
+                        if self.has_moved
+                            && self.pace.turns() > 2
+                            && let Some(front) = read(HOLDERS_ONLY).await?.last_holders_place()
+                            && self.follow(front)
+                        {
+                            continue;
+                        }
                     }
-                    let queue = ledger.call(name, owner, Action::Poll).await?.queue;
-                    if let Some(end) = self.review(&queue.unwrap_or_default(), owner, mode)? {
+                    if let Some(end) = self.review(&read(self.place).await?, owner, mode)? {
                         return Ok(end);
                     }
                 }
@@ -72,26 +96,28 @@ impl Waiting {
         }
     }
 
-    /// Each poll reads the whole queue, so a waiter pauses for half the time that the waiters ahead
-    /// would need at the pace so far.
-    fn pause(&mut self, turns: u32) -> Duration {
-        let waited = self.joined.elapsed().max(SHORTEST_PAUSE);
-        let each_turn = waited / (self.most_turns - turns + 1);
-        let half = (each_turn * (turns - 1) / 2).min(LONGEST_PAUSE * turns.min(MOST_TURNS));
-        half.max(self.poller.next_pause())
+    /// Forgets the rows up to the place of a holder, and says whether that leaves it further ahead,
+    /// but still behind another waiter.
+    fn follow(&mut self, front: u64) -> bool {
+        let mut ahead = self.ahead.clone();
+        ahead.retain(|row| row.place > front);
+        let has_moved = (1..self.ahead.len()).contains(&ahead.len());
+        if has_moved {
+            self.note(self.place, ahead);
+        }
+        has_moved
     }
 
     /// The end of the wait, if `queue` shows one.
     fn review(&mut self, queue: &Queue, owner: OwnerId, mode: Mode) -> Result<Option<Woken>> {
-        let has_time = |ahead: &Vec<LeaseRow>| ahead.iter().all(|row| !row.time_left.is_zero());
-        let ahead = queue.in_the_way(owner, mode)?.filter(has_time);
-        let (None, Some(ahead)) = (queue.end_of_wait(owner), ahead) else {
-            return Ok(queue.end_of_wait(owner).or(Some(Woken::MayFit)));
-        };
-        if ahead.len() < self.ahead.len() {
-            self.poller.restart();
+        if let Some(end) = queue.end_of_wait(owner) {
+            return Ok(Some(end));
         }
-        self.ahead = ahead;
+        let has_time = |ahead: &Vec<LeaseRow>| ahead.iter().all(|row| !row.time_left.is_zero());
+        let Some(ahead) = queue.in_the_way(owner, mode)?.filter(has_time) else {
+            return Ok(Some(Woken::MayFit));
+        };
+        self.note(queue.place_of(owner), ahead);
         Ok(None)
     }
 
@@ -112,22 +138,52 @@ fn turns_of(ahead: &[LeaseRow]) -> u32 {
     1 + shares.sum::<f64>() as u32
 }
 
-#[test]
-fn only_those_who_cannot_hold_together_count_as_turns() {
-    let rows = |count, capacity, token| {
-        let row = LeaseRow {
+#[cfg(test)]
+mod tests {
+    use fencelock_core::Token;
+    use fencelock_core::backend::async_trait;
+
+    use super::*;
+
+    struct Deaf;
+
+    #[async_trait]
+    impl Waiter for Deaf {
+        async fn wait(&mut self, _: Option<OwnerId>, _: u32) -> Woken {
+            Woken::Unknown
+        }
+    }
+
+    /// They have the places from 1 on.
+    fn rows(count: u64, capacity: i32, token: Option<Token>) -> Vec<LeaseRow> {
+        let row = |place| LeaseRow {
             owner: OwnerId::default(),
-            place: 0,
+            place,
             token,
             capacity,
             epoch: 0,
             serial: 0,
             time_left: Duration::ZERO,
         };
-        vec![row; count]
-    };
-    assert_eq!(turns_of(&rows(8, 8, fencelock_core::Token::new(1))), 1);
-    assert_eq!(turns_of(&rows(8, 0, None)), 9);
-    assert_eq!(turns_of(&rows(8, 4, None)), 3);
-    assert_eq!(turns_of(&rows(8, i32::MAX, None)), 1);
+        (1..=count).map(row).collect()
+    }
+
+    #[test]
+    fn only_those_who_cannot_hold_together_count_as_turns() {
+        assert_eq!(turns_of(&rows(8, 8, Token::new(1))), 1);
+        assert_eq!(turns_of(&rows(8, 0, None)), 9);
+        assert_eq!(turns_of(&rows(8, 4, None)), 3);
+        assert_eq!(turns_of(&rows(8, i32::MAX, None)), 1);
+    }
+
+    #[test]
+    fn the_holders_are_followed_only_while_they_change_and_others_are_ahead() {
+        let mut waiting = Waiting::new(Box::new(Deaf));
+        waiting.note(9, rows(8, 0, None));
+        assert!(waiting.follow(3));
+        assert_eq!(waiting.pace.turns(), 6);
+        for front in [3, 8, 9] {
+            assert!(!waiting.follow(front), "{front}");
+        }
+    }
 }

@@ -44,7 +44,7 @@ impl<'a> Writes<'a> {
         for (index, call) in calls.iter().enumerate() {
             let statements = &mut self.statements;
             match call.action {
-                Action::Poll | Action::Explain | Action::Acquire { .. } => {}
+                Action::Poll { .. } | Action::Explain | Action::Acquire { .. } => {}
                 Action::CarryOver {
                     ref terms,
                     token,

@@ -120,7 +120,7 @@ async fn a_session_that_outlasts_its_lease_is_ended_by_the_next_holder(
 
 async fn local_waiters_on_one_name_share_their_connections(cx: Context, env: Env) -> Result<()> {
     const FOR_SHORT_CALLS: u64 = 4;
-    const FOR_WAKE_UPS: u64 = 2;
+    const FOR_WAKE_UPS: u64 = 1;
     let (db, link) = (Database::new(&cx, &env).await?, Link::new());
     let (a, b) = (db.connect_via(&link).await?, db.connect().await?);
     let (first, mutex, most) = (take(&b, "x").await?, a.mutex("x"), Cell::new(0));

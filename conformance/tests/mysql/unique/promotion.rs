@@ -11,7 +11,7 @@ use crate::shared::Env;
 
 fencelock_conformance::cases! {
     with Env;
-    NoStarvation: [waiters_are_promoted_in_their_order],
+    NoStarvation: [waiters_are_promoted_in_their_order, a_long_queue_is_served_in_its_order],
     Exclusion: [nobody_is_promoted_who_may_not_hold, an_outdated_promotion_grants_nothing],
     CancelSafety: [a_waiter_that_leaves_during_a_slow_hand_over_leaves_no_row],
     HonestAnswers: [a_release_that_promotes_does_not_wait_for_a_counter],
@@ -25,6 +25,10 @@ async fn connect(cx: &Context, env: &Env) -> Result<(Database, MySqlUnique)> {
 
 async fn waiters_are_promoted_in_their_order(cx: Context, env: Env) -> Result<()> {
     ledger::waiters_are_promoted_in_their_order(&connect(&cx, &env).await?.1).await
+}
+
+async fn a_long_queue_is_served_in_its_order(cx: Context, env: Env) -> Result<()> {
+    ledger::a_long_queue_is_served_in_its_order(&connect(&cx, &env).await?.1).await
 }
 
 async fn nobody_is_promoted_who_may_not_hold(cx: Context, env: Env) -> Result<()> {

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use fencelock_conformance::{Context, eventually};
+use fencelock_core::Guard;
+use futures_util::future::try_join_all;
 use sqlx::{AssertSqlSafe, Connection, MySqlConnection, raw_sql};
 use tokio::time::{sleep, timeout};
 
@@ -16,7 +18,9 @@ fencelock_conformance::cases! {
         a_release_that_rolls_back_after_its_wake_up_lets_nobody_in,
     ],
     NoStarvation: [
-        a_quiet_holder_keeps_the_connection_that_wakes_its_waiters,
+        a_quiet_holder_keeps_the_named_lock_that_wakes_its_waiters,
+        a_named_lock_is_taken_again_when_its_session_ends,
+        every_named_lock_is_let_go_whichever_session_has_it,
     ],
 }
 
@@ -65,28 +69,80 @@ async fn a_release_that_rolls_back_after_its_wake_up_lets_nobody_in(
     Ok(timeout(PATIENCE, waiter).await??.release().await?)
 }
 
-/// The session's own `wait_timeout` is 30 s. Without the named lock, every waiter would poll.
-async fn a_quiet_holder_keeps_the_connection_that_wakes_its_waiters(
-    cx: Context,
-    env: Env,
-) -> Result<()> {
-    let db = Database::new(&cx, &env).await?;
+/// The session that has the named lock of an owner of `x`.
+const SESSION: &str = "SELECT IS_USED_LOCK(CONCAT('fencelock:', LOWER(HEX(owner)))) AS id
+                       FROM fencelock_leases WHERE name = 'x' HAVING id IS NOT NULL";
+
+/// A guard that needs no renewal during a case.
+async fn holder_that_waited(db: &Database) -> Result<Guard> {
     let (first, locks) = (take(&db.connect().await?, "x").await?, db.connect().await?);
-    let session = "SELECT IS_USED_LOCK(CONCAT('fencelock:', LOWER(HEX(owner)))) AS id
-                   FROM fencelock_leases WHERE name = 'x' HAVING id IS NOT NULL";
     let release = async {
-        let has_it = async || Ok(!db.value(session).await?.is_empty());
+        let has_it = async || Ok(!db.value(SESSION).await?.is_empty());
         eventually(PATIENCE, "the waiter has its named lock", has_it).await?;
         anyhow::Ok(first.release().await?)
     };
     let mutex = locks.mutex("x").ttl(20 * PATIENCE);
-    let (guard, ()) = tokio::try_join!(async { Ok(mutex.lock().await?) }, release)?;
-    let before = db.value(session).await?;
+    Ok(tokio::try_join!(async { Ok(mutex.lock().await?) }, release)?.0)
+}
+
+/// A session's own `wait_timeout` is 30 s. Without the named lock, every waiter would poll.
+async fn a_quiet_holder_keeps_the_named_lock_that_wakes_its_waiters(
+    cx: Context,
+    env: Env,
+) -> Result<()> {
+    let db = Database::new(&cx, &env).await?;
+    let guard = holder_that_waited(&db).await?;
     sleep(Duration::from_secs(33)).await;
-    let after = db.value(session).await?;
-    ensure!(
-        !before.is_empty() && after == before,
-        "{before:?} became {after:?}"
-    );
+    ensure!(!db.value(SESSION).await?.is_empty(), "no session has it");
     Ok(guard.release().await?)
+}
+
+async fn a_named_lock_is_taken_again_when_its_session_ends(cx: Context, env: Env) -> Result<()> {
+    let db = Database::new(&cx, &env).await?;
+    let guard = holder_that_waited(&db).await?;
+    let killed = db.value(SESSION).await?;
+    db.value(&format!("KILL {killed}")).await?;
+    let is_back = async || Ok(!["", &killed].contains(&&*db.value(SESSION).await?));
+    eventually(PATIENCE, "another session has it", is_back).await?;
+    Ok(guard.release().await?)
+}
+
+/// The renewals keep several sessions busy, so that a release may run on any of them.
+async fn every_named_lock_is_let_go_whichever_session_has_it(cx: Context, env: Env) -> Result<()> {
+    let db = Database::new(&cx, &env).await?;
+    let (rival, locks) = (db.connect().await?, db.connect().await?);
+    let names = Vec::from_iter((0..40).map(|index| format!("x{index}")));
+    let (_held, other) = (rival.all(&names).lock().await?, take(&locks, "y").await?);
+    let wait = async |name| locks.mutex(name).lock().await;
+    let renew = async |_| loop {
+        if let Err(error) = other.extend(PATIENCE).await {
+            break Err::<(), _>(error);
+        }
+    };
+    let waiters = "SELECT LOWER(HEX(owner)) FROM fencelock_leases WHERE token = 0 AND LENGTH(name)";
+    let free = async |owners: &str| {
+        let each = |owner| format!(" + IS_FREE_LOCK('fencelock:{owner}')");
+        let sum = String::from_iter(owners.split(' ').map(each));
+        anyhow::Ok(
+            db.value(&format!("SELECT 0{sum}"))
+                .await?
+                .parse::<usize>()?,
+        )
+    };
+    let are_taken = async || {
+        let owners = db.value(waiters).await?;
+        Ok(owners.split(' ').count() == names.len() && free(&owners).await? == 0)
+    };
+    let taken = async {
+        eventually(PATIENCE, "each waiter has its named lock", are_taken).await?;
+        db.value(waiters).await
+    };
+    let owners = tokio::select! {
+        early = try_join_all(names.iter().map(wait)) => bail!("{early:?} beside the holder"),
+        failed = try_join_all([(); 4].map(renew)) => bail!("{failed:?}"),
+        owners = taken => owners?,
+    };
+    let are_free = async || Ok(free(&owners).await? == names.len());
+    // Not much later, the pool would close the idle sessions.
+    eventually(Duration::from_secs(5), "they are all let go", are_free).await
 }

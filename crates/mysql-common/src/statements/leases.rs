@@ -79,8 +79,9 @@ impl LeaseStatements for MySql {
         )
     }
 
-    fn read_queues(&self, names: &[&str]) -> String {
-        format!("{READ_ROWS} name IN ({})", list(names.iter().map(Hex)))
+    fn read_queues(&self, names: &[&str], last_place: u64) -> String {
+        let names = list(names.iter().map(Hex));
+        format!("{READ_ROWS} name IN ({names}) AND (token > 0 OR place <= {last_place})")
     }
 
     fn read_unexpired(&self, rows: &[Key<'_>]) -> String {

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fencelock_core::{Result, Token};
@@ -90,8 +90,9 @@ impl LeaseStatements for Pg {
         Some(self.prepared.execute("read_and_notify", &arguments))
     }
 
-    fn read_queues(&self, names: &[&str]) -> String {
-        self.prepared.execute("read_queues", &[bytes_array(names)])
+    fn read_queues(&self, names: &[&str], last_place: u64) -> String {
+        let arguments = [bytes_array(names), last_place.to_string()];
+        self.prepared.execute("read_queues", &arguments)
     }
 
     fn read_unexpired(&self, rows: &[Key<'_>]) -> String {
@@ -128,6 +129,6 @@ impl LeaseStatements for Pg {
 fn names_and_owners(rows: &[Key<'_>]) -> [String; 2] {
     [
         bytes_array(rows.iter().map(|row| row.name)),
-        bytes_array(rows.iter().map(|row| row.owner)),
+        bytes_array(BTreeSet::from_iter(rows.iter().map(|row| row.owner))),
     ]
 }

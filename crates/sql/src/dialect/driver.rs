@@ -13,7 +13,7 @@ pub trait Driver: Send + Sync + 'static {
     const SERVER: &'static str;
 
     /// A session on a writable, supported server that has the tables.
-    async fn open(&self) -> Result<Self::Session>;
+    async fn open(&self, purpose: Purpose) -> Result<Self::Session>;
 
     /// Sends `script` in one message, with whichever settings its transactions need, and gives one
     /// reply for each of its statements. The first statement that fails ends the script.
@@ -33,6 +33,15 @@ pub trait Driver: Send + Sync + 'static {
 
     /// The error for a server that says that it is read-only.
     fn read_only() -> Error;
+}
+
+/// What a session is opened for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// Short scripts. One such session stays open, so that a full server cannot keep out a renewal.
+    Short,
+    /// To wait or to hold, for which it stays with its borrower.
+    Pinned,
 }
 
 /// How a waiter learns that an owner ahead of it has left.

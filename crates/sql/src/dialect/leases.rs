@@ -54,9 +54,9 @@ pub trait LeaseStatements {
         None
     }
 
-    /// Selects each row of `names`: name, owner, place, token (0 for a waiter), capacity, epoch,
-    /// serial and time left.
-    fn read_queues(&self, names: &[&str]) -> String;
+    /// Selects the holders of `names`, and their waiters up to `last_place`: name, owner, place, token
+    /// (0 for a waiter), capacity, epoch, serial and time left.
+    fn read_queues(&self, names: &[&str], last_place: u64) -> String;
 
     /// Selects the owner of each of the rows that has not expired.
     fn read_unexpired(&self, rows: &[Key<'_>]) -> String;

@@ -14,7 +14,7 @@ mod lists;
 mod markers;
 mod recovery;
 
-pub use self::driver::{Driver, Waiter, WakeUps, Woken};
+pub use self::driver::{Driver, Purpose, Waiter, WakeUps, Woken};
 pub use self::leases::{Acquire, Draw, Key, LeaseStatements, Terms};
 pub use self::lists::{joined, list};
 pub use self::markers::MarkerStatements;
