@@ -11,7 +11,7 @@ use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
 use crate::row::LockRow;
-use crate::session::{SAVEPOINT, last_for, pin, roll_back};
+use crate::session::{FOR_THE_HOLDER, SAVEPOINT, last_for, pin, roll_back};
 
 /// How long an unanswered first try keeps its connection.
 const FIRST_TRY_LIMIT: Duration = Duration::from_secs(6);
@@ -119,10 +119,10 @@ async fn lock(
     ttl: Duration,
     first: Option<String>,
 ) -> Result<bool> {
-    let mut script = vec![last_for(ttl)];
+    let mut script = vec![format!("{}, lock_wait_timeout = 1", last_for(ttl))];
     script.extend(first);
     let locking = script.len();
-    script.extend([row.try_lock(), SAVEPOINT.to_owned()]);
+    script.extend([row.try_lock(), SAVEPOINT.into(), FOR_THE_HOLDER.into()]);
     match connection.run(script).await {
         Ok(replies) => Ok(!replies.get(locking)?.rows.is_empty()),
         Err(error) if is_contention(&error) => Ok(false),

@@ -11,8 +11,8 @@ use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use crate::locked_row::LockedRow;
-use crate::session::{NO_SUCH_SAVEPOINT, PROOF};
+use crate::locked_row::{LockedRow, Usage};
+use crate::session::{LEAVE, NO_SUCH_SAVEPOINT, PROOF, first_settings};
 
 /// The errors after which a `COMMIT` has surely not happened: a conflict, a read-only server, or a
 /// lock table that is out of reach.
@@ -41,20 +41,29 @@ impl Commit {
     }
 
     /// It is one script, so that a client that freezes leaves no lock on a lease's row.
-    pub(crate) async fn send(mut self, mut connection: Connection, limit: Duration) -> Result<()> {
+    pub(crate) async fn send(
+        mut self,
+        mut connection: Connection,
+        usage: Usage,
+        limit: Duration,
+    ) -> Result<()> {
         let leases = (self.grants.iter()).map(|it| Some((it.lease_key(), it.token()?)));
         let leases: Vec<_> = leases.collect::<Option<_>>().ok_or_else(lost)?;
         let mut script = vec![PROOF.to_owned()];
         script.extend(self.grants.iter().filter_map(|it| it.row.remove()));
         script.extend([
             release_with_commit(&leases),
-            "DO RELEASE_ALL_LOCKS()".to_owned(),
+            LEAVE.to_owned(),
             "COMMIT AND NO CHAIN NO RELEASE".to_owned(),
+            first_settings(),
         ]);
         match timeout(limit, connection.run(script)).await {
             Ok(Ok(_)) => {
                 self.grants.clear();
-                let _ = timeout(limit, connection.close()).await;
+                match usage {
+                    Usage::Lent => drop(timeout(limit, connection.close()).await),
+                    _ => connection.hand_back(),
+                }
                 Ok(())
             }
             Ok(Err(cause)) => Err(match error_number(&cause) {

@@ -31,6 +31,7 @@ mod locked_row;
 mod protocol;
 mod row;
 mod session;
+mod statement;
 mod transaction;
 
 #[cfg(feature = "cron")]

@@ -22,12 +22,15 @@ use tokio_util::task::TaskTracker;
 
 use crate::attempt::{Outcome, attempt, lock_too};
 use crate::row::LockRow;
-use crate::session::{FOR_THE_HOLDER, NO_SUCH_SAVEPOINT, PROOF, SAVEPOINT, last_for, roll_back};
+use crate::session::{NO_SUCH_SAVEPOINT, PROOF, SAVEPOINT, last_for, roll_back};
 
 /// How long a release waits for its rollback. After that, the next holder ends the session.
 const ROLLBACK_PATIENCE: Duration = Duration::from_millis(250);
 /// How long an unanswered rollback keeps its connection.
 const ROLLBACK_LIMIT: Duration = Duration::from_secs(5);
+
+/// How long an answer stands for a proof that the transaction is open. It could end as soon after one.
+const RECENT: Duration = Duration::from_millis(5);
 
 pub(crate) struct LockedRow {
     pub(crate) ledger: Arc<Ledger>,
@@ -42,16 +45,29 @@ pub(crate) struct LockedRow {
     ttl: parking_lot::Mutex<Duration>,
     /// Whether a commit has taken over the lease's release.
     committing: AtomicBool,
+    /// Held by the one renewal's proof that waits for the session.
+    waiting_proof: Arc<Mutex<()>>,
     state: Mutex<State>,
 }
 
 struct State {
     /// `None` once the transaction has ended.
     connection: Option<Connection>,
-    /// Whether the holder's own SQL has run, which may have changed the session.
-    lent: bool,
+    usage: Usage,
+    /// When the session was last seen in its transaction.
+    answered: Instant,
     /// The rows of the guard's other names, which have moved into this transaction.
     joined: Vec<LockRow>,
+}
+
+/// What the holder has done with the session.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Usage {
+    Nothing,
+    /// It has run only [plain statements](crate::statement), so the session can serve another lock.
+    Plain,
+    /// It has had the connection, and may have changed the session in any way.
+    Lent,
 }
 
 impl LockedRow {
@@ -65,13 +81,15 @@ impl LockedRow {
         Arc::new(Self {
             state: Mutex::new(State {
                 connection: Some(connection),
-                lent: false,
+                usage: Usage::Nothing,
+                answered: Instant::now(),
                 joined: Vec::new(),
             }),
             revocation: Revocation::default(),
             token: parking_lot::Mutex::default(),
             ttl: parking_lot::Mutex::new(request.ttl()),
             committing: AtomicBool::new(false),
+            waiting_proof: Arc::default(),
             ledger,
             commits,
             row,
@@ -110,17 +128,19 @@ impl LockedRow {
     pub(crate) async fn keep_alive(self: &Arc<Self>, ttl: Duration) -> bool {
         *self.ttl.lock() = ttl;
         let this = self.clone();
-        if self.row.is_own() {
-            // Whatever is using the session ends with a proof of its own.
-            tokio::spawn(async move {
-                if let Ok(mut state) = this.state.try_lock() {
-                    this.prove(&mut state).await;
-                }
-            });
-            return true;
+        if !self.row.is_own() {
+            let proof = async move { this.prove(&mut *this.state.lock().await).await };
+            return tokio::spawn(proof).await.unwrap_or(false);
         }
-        let proof = async move { this.prove(&mut *this.state.lock().await).await };
-        tokio::spawn(proof).await.unwrap_or(false)
+        // The holder's statement may take longer than the ttl, so the renewal does not wait for it.
+        if let Ok(waiting) = self.waiting_proof.clone().try_lock_owned() {
+            tokio::spawn(async move {
+                let mut state = this.state.lock().await;
+                drop(waiting);
+                this.prove(&mut state).await
+            });
+        }
+        true
     }
 
     /// Ends a transaction that guards nothing yet, since a table lock may be waiting for it while it
@@ -128,7 +148,7 @@ impl LockedRow {
     pub(crate) fn give_way(&self) {
         if let Ok(mut state) = self.state.try_lock()
             && self.row.is_own()
-            && !state.lent
+            && state.usage == Usage::Nothing
         {
             state.connection = None;
         }
@@ -146,6 +166,7 @@ impl LockedRow {
         match timeout(ttl, connection.run(script)).await {
             Ok(Ok(_)) => {
                 (unproven.0, state.connection) = (None, Some(connection));
+                state.answered = Instant::now();
                 return true;
             }
             // The holder's own SQL may have committed the rows.
@@ -163,11 +184,13 @@ impl LockedRow {
     }
 
     /// The connection, with its transaction proven. One that ended before any work is begun again.
-    async fn proven_connection(&self, state: &mut State) -> Option<Connection> {
-        if self.prove(state).await {
+    async fn proven_connection(&self, state: &mut State, next: Usage) -> Option<Connection> {
+        let is_plain = state.usage.max(next) < Usage::Lent;
+        let is_recent = state.connection.is_some() && state.answered.elapsed() < RECENT;
+        if (is_plain && is_recent) || self.prove(state).await {
             return state.connection.take();
         }
-        if state.lent || !self.row.is_own() {
+        if state.usage != Usage::Nothing || !self.row.is_own() {
             return None;
         }
         let (ledger, row, request) = (self.ledger.clone(), self.row.clone(), self.request.clone());
@@ -183,9 +206,10 @@ impl LockedRow {
         &self,
         state: &mut State,
         others: &[Arc<Self>],
+        next: Usage,
     ) -> Option<Connection> {
-        let mut connection = self.proven_connection(state).await?;
-        if !state.lent {
+        let mut connection = self.proven_connection(state, next).await?;
+        if state.usage == Usage::Nothing {
             join_all(others.iter().cloned().map(Self::end)).await;
             for other in others {
                 let moved = lock_too(&self.ledger, &mut connection, &other.row, &other.request);
@@ -200,35 +224,45 @@ impl LockedRow {
 
     /// Runs the holder's own SQL. The result comes with whether the transaction outlasted it; `None`
     /// means that it had ended before. Either end loses the lock.
-    pub(crate) async fn lend<T>(
+    pub(crate) async fn run<T, E>(
         &self,
         others: &[Arc<Self>],
-        work: impl AsyncFnOnce(&mut MySqlConnection) -> T,
-    ) -> Option<(T, bool)> {
+        usage: Usage,
+        work: impl AsyncFnOnce(&mut MySqlConnection) -> Result<T, E>,
+        breaks_connection: fn(&E) -> bool,
+    ) -> Option<(Result<T, E>, bool)> {
         let mut state = self.state.lock().await;
         let mut connection;
         // Declared after the connection, so it is dropped first.
         let mut unproven = RevokeOnDrop(Some(&self.revocation));
-        if state.lent {
-            connection = state.connection.take()?;
-        } else {
-            connection = self.connection_for_all(&mut state, others).await?;
-            state.lent = true;
+        connection = match state.usage {
+            Usage::Nothing => self.connection_for_all(&mut state, others, usage).await?,
+            _ => state.connection.take()?,
+        };
+        if usage == Usage::Lent && state.usage < usage {
             // Otherwise sqlx knows of no transaction, and its `begin` would commit this one.
-            let begun = connection.session.driver.begin_with(FOR_THE_HOLDER).await;
-            mem::forget(begun.ok()?);
+            mem::forget(connection.session.driver.begin_with("DO 0").await.ok()?);
         }
+        state.usage = state.usage.max(usage);
         let result = work(&mut connection.session.driver).await;
-        state.connection = Some(connection);
-        let open = self.prove(&mut state).await;
+        if result.as_ref().is_err_and(breaks_connection) {
+            return Some((result, false));
+        }
+        (state.connection, state.answered) = (Some(connection), Instant::now());
+        // A plain statement ends a transaction only by failing.
+        let open = (usage == Usage::Plain && result.is_ok()) || self.prove(&mut state).await;
         unproven.0.take_if(|_| open);
         Some((result, open))
     }
 
     /// Hands the transaction over for its `COMMIT`.
-    pub(crate) async fn take_connection(&self, others: &[Arc<Self>]) -> Option<Connection> {
+    pub(crate) async fn take_connection(
+        &self,
+        others: &[Arc<Self>],
+    ) -> Option<(Connection, Usage)> {
         let mut state = self.state.lock().await;
-        self.connection_for_all(&mut state, others).await
+        let connection = self.connection_for_all(&mut state, others, Usage::Plain);
+        Some((connection.await?, state.usage))
     }
 
     /// Rolls back, and waits a moment for that.
@@ -244,7 +278,9 @@ impl LockedRow {
                     // The holder's SQL may have left another default database, or a temporary table
                     // in front of ours. A slow session may have been found by the next holder, who
                     // is about to kill it.
-                    Ok(()) if state.lent || started.elapsed() >= ROLLBACK_PATIENCE => {
+                    Ok(())
+                        if state.usage == Usage::Lent || started.elapsed() >= ROLLBACK_PATIENCE =>
+                    {
                         connection.close().await;
                     }
                     Ok(()) => connection.hand_back(),

@@ -33,13 +33,20 @@ pub(crate) fn last_for(ttl: Duration) -> String {
     )
 }
 
-/// Frees the row, and makes the session fit for the pool.
-pub(crate) async fn roll_back(connection: &mut Connection) -> Result<()> {
-    let script = format!(
-        "DO RELEASE_ALL_LOCKS(); ROLLBACK;
-         SET SESSION autocommit = 1, wait_timeout = {},
+/// Lets the row's named lock go, and forgets the last insert of the holder.
+pub(crate) const LEAVE: &str = "DO RELEASE_ALL_LOCKS(), LAST_INSERT_ID(0)";
+
+/// Gives the session the settings that it has in the pool, once its transaction has ended.
+pub(crate) fn first_settings() -> String {
+    format!(
+        "SET SESSION autocommit = 1, wait_timeout = {}, lock_wait_timeout = 1,
                      net_read_timeout = DEFAULT, net_write_timeout = DEFAULT",
         IDLE_LIMIT.as_secs()
-    );
+    )
+}
+
+/// Frees the row, and makes the session fit for the pool.
+pub(crate) async fn roll_back(connection: &mut Connection) -> Result<()> {
+    let script = format!("{LEAVE}; ROLLBACK; {}", first_settings());
     connection.run(script).await.map(drop)
 }

@@ -4,10 +4,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use fencelock_core::{Error, ErrorKind, Guard, One, Result, RunError};
-use sqlx::MySqlConnection;
+use sqlx::mysql::{MySqlQueryResult, MySqlRow};
+use sqlx::{Execute, Executor, MySql, MySqlConnection};
 
 use crate::commit::{Commit, lost};
-use crate::locked_row::LockedRow;
+use crate::locked_row::{LockedRow, Usage};
+use crate::statement::{breaks_connection, inspect};
 
 /// The transaction that holds a lock, so that work and lock commit or roll back together.
 ///
@@ -19,16 +21,14 @@ use crate::locked_row::LockedRow;
 /// # async fn example(locks: Locks) -> Result<(), Box<dyn std::error::Error>> {
 /// let mut order = Transaction::new(locks.mutex("stock:7").lock().await?)?;
 /// let take_one = sqlx::query("UPDATE stock SET count = count - 1 WHERE id = ?").bind(7);
-/// order.sql(async |db| take_one.execute(db).await).await?;
+/// order.execute(take_one).await?;
 /// order.commit().await?;
 /// # Ok(()) }
 /// ```
 ///
 /// The session is `READ COMMITTED`, in a strict SQL mode, and waits 10 s for a row. A deadlock, a
 /// dead connection, and any statement that commits or rolls back, ends the transaction. The call
-/// that finds this loses the lock, and until then no rival is let in. sqlx's
-/// `begin` makes a savepoint, and savepoints last only within one call of [`sql`](Self::sql). The
-/// connection is closed afterwards.
+/// that finds this loses the lock, and until then no rival is let in.
 #[must_use = "the transaction is rolled back, and the lock released, as soon as this is dropped"]
 pub struct Transaction<N = One> {
     guard: Guard<N>,
@@ -45,7 +45,7 @@ impl<N> Transaction<N> {
     /// # async fn example(locks: Locks) -> Result<(), Box<dyn std::error::Error>> {
     /// let mut transfer = Transaction::new(locks.all(["account:4", "account:9"]).lock().await?)?;
     /// let both = "UPDATE accounts SET cents = cents + IF(id = 4, -50, 50) WHERE id IN (4, 9)";
-    /// transfer.sql(async |db| sqlx::query(both).execute(db).await).await?;
+    /// transfer.execute(sqlx::query(both)).await?;
     /// transfer.commit().await?;
     /// # Ok(()) }
     /// ```
@@ -78,7 +78,62 @@ impl<N> Transaction<N> {
         &self.guard
     }
 
+    /// Runs one statement.
+    ///
+    /// After a `SELECT`, `INSERT`, `UPDATE`, `DELETE`, `REPLACE` or `WITH` that has no `@`, the
+    /// connection goes on to serve other locks, along with any variable or temporary table that a
+    /// trigger or a stored function has left in it. Other statements run as in [`sql`](Self::sql).
+    ///
+    /// # Errors
+    ///
+    /// As for [`sql`](Self::sql).
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping it midway loses the lock and rolls back.
+    pub async fn execute<'q>(
+        &mut self,
+        query: impl Execute<'q, MySql>,
+    ) -> Result<MySqlQueryResult, RunError<sqlx::Error>> {
+        let (query, usage) = inspect(query).map_err(RunError::Work)?;
+        let execute = async |db: &mut MySqlConnection| db.execute(query).await;
+        self.work(usage, execute, breaks_connection).await
+    }
+
+    /// Like [`execute`](Self::execute), and returns the rows.
+    ///
+    /// ```no_run
+    /// # use fencelock_mysql_pessimistic::Transaction;
+    /// # async fn example(order: &mut Transaction) -> Result<(), Box<dyn std::error::Error>> {
+    /// use sqlx::Row;
+    ///
+    /// for row in order.fetch_all(sqlx::query("SELECT count FROM stock")).await? {
+    ///     println!("{} left", row.try_get::<i64, _>("count")?);
+    /// }
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`sql`](Self::sql).
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping it midway loses the lock and rolls back.
+    pub async fn fetch_all<'q>(
+        &mut self,
+        query: impl Execute<'q, MySql>,
+    ) -> Result<Vec<MySqlRow>, RunError<sqlx::Error>> {
+        let (query, usage) = inspect(query).map_err(RunError::Work)?;
+        let fetch = async |db: &mut MySqlConnection| db.fetch_all(query).await;
+        self.work(usage, fetch, breaks_connection).await
+    }
+
     /// Lends the connection to `statement`, and then checks that the transaction is still open.
+    ///
+    /// The connection is closed after the transaction, so that nothing set in its session reaches
+    /// another lock. That costs a login, which [`execute`](Self::execute) saves. sqlx's `begin` makes
+    /// a savepoint, and savepoints last only within one call.
     ///
     /// The server ends a session that is silent for the ttl. With `?table=`, renewals run between
     /// these calls, so each must take less than two thirds of the ttl.
@@ -95,12 +150,17 @@ impl<N> Transaction<N> {
         &mut self,
         statement: impl AsyncFnOnce(&mut MySqlConnection) -> Result<T, E>,
     ) -> Result<T, RunError<E>> {
-        match self
-            .guard
-            .held()
-            .while_held(self.rows[0].lend(&self.rows[1..], statement))
-            .await?
-        {
+        self.work(Usage::Lent, statement, |_| false).await
+    }
+
+    async fn work<T, E>(
+        &mut self,
+        usage: Usage,
+        work: impl AsyncFnOnce(&mut MySqlConnection) -> Result<T, E>,
+        breaks_connection: fn(&E) -> bool,
+    ) -> Result<T, RunError<E>> {
+        let work = self.rows[0].run(&self.rows[1..], usage, work, breaks_connection);
+        match self.guard.held().while_held(work).await? {
             Some((Err(error), _)) => Err(RunError::Work(error)),
             Some((Ok(value), true)) => Ok(value),
             _ => Err(self.guard.lost().await.into()),
@@ -113,8 +173,8 @@ impl<N> Transaction<N> {
     /// # use fencelock_mysql_pessimistic::{Locks, Transaction};
     /// # async fn example(locks: Locks) -> Result<(), Box<dyn std::error::Error>> {
     /// let order = Transaction::new(locks.mutex("stock:7").lock().await?)?;
-    /// let count = sqlx::query_scalar("SELECT count FROM stock WHERE id = 7");
-    /// let left: i64 = order.run(async |tx| tx.sql(async |db| count.fetch_one(db).await).await).await?;
+    /// let take_one = sqlx::query("UPDATE stock SET count = count - 1 WHERE id = 7 AND count > 0");
+    /// let sold = order.run(async |tx| tx.execute(take_one).await).await?.rows_affected();
     /// # Ok(()) }
     /// ```
     ///
@@ -156,11 +216,11 @@ impl<N> Transaction<N> {
         let named = |error: Error| error.with_name(held.name());
         let awaited_by_close = rows[0].commits.token();
         let connection = held.while_held(rows[0].take_connection(&rows[1..])).await?;
-        let connection = connection.ok_or_else(|| named(lost()))?;
+        let (connection, usage) = connection.ok_or_else(|| named(lost()))?;
         let commit = Commit::take_over(rows, awaited_by_close);
         // The guard stops reporting the lock before the `COMMIT` frees it.
         guard.release().await?;
-        commit.send(connection, ttl).await.map_err(named)
+        commit.send(connection, usage, ttl).await.map_err(named)
     }
 
     /// Rolls back, and waits for the server to confirm it. See [`Guard::release`].

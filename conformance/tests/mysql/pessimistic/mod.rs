@@ -3,6 +3,7 @@
 mod existing_table;
 mod mutants;
 mod protocol;
+mod statements;
 mod transaction;
 
 use std::sync::Arc;
@@ -52,7 +53,12 @@ pub(crate) fn target(db: &Arc<Shared>) -> Target {
             Ok(db.server().await?.sql(&script).await?.len() as u64)
         }
     });
-    let groups = [existing_table::cases, protocol::cases, transaction::cases];
+    let groups = [
+        existing_table::cases,
+        protocol::cases,
+        statements::cases,
+        transaction::cases,
+    ];
     let env = db.env(&FLAVOUR);
     let target = target.cases(groups.iter().flat_map(|cases| cases(&env)));
     crate::deployments(mutants::add(target, db), db, &FLAVOUR)

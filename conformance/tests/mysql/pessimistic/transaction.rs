@@ -54,13 +54,13 @@ fencelock_conformance::cases! {
     ],
 }
 
-const TTL: Duration = Duration::from_secs(3);
+pub(super) const TTL: Duration = Duration::from_secs(3);
 const STOCK: &str = "CREATE TABLE stock (id INT PRIMARY KEY, count INT);
                      INSERT INTO stock VALUES (1, 0), (2, 0)";
-const ADD_ONE: &str = "UPDATE stock SET count = count + 1 WHERE id = 1";
-const COUNT: &str = "SELECT count FROM stock WHERE id = 1";
+pub(super) const ADD_ONE: &str = "UPDATE stock SET count = count + 1 WHERE id = 1";
+pub(super) const COUNT: &str = "SELECT count FROM stock WHERE id = 1";
 
-async fn shop(cx: &Context, env: &Env) -> Result<(Database, Locks)> {
+pub(super) async fn shop(cx: &Context, env: &Env) -> Result<(Database, Locks)> {
     let db = Database::new(cx, env).await?;
     db.value(STOCK).await?;
     let locks = db.connect().await?;
@@ -79,7 +79,7 @@ async fn begin(locks: &Locks, ttl: Duration) -> Result<Transaction> {
 }
 
 /// Waits until the lock is free, and checks the count.
-async fn ends_with(db: &Database, count: u32) -> Result<()> {
+pub(super) async fn ends_with(db: &Database, count: u32) -> Result<()> {
     let guard = db
         .connect()
         .await?
@@ -94,7 +94,7 @@ async fn ends_with(db: &Database, count: u32) -> Result<()> {
     Ok(guard.release().await?)
 }
 
-async fn refuses_more<N>(mut tx: Transaction<N>) -> Result<()> {
+pub(super) async fn refuses_more<N>(mut tx: Transaction<N>) -> Result<()> {
     ensure!(!tx.guard().is_held(), "the guard is still held");
     let more = run(&mut tx, ADD_ONE).await;
     ensure!(matches!(more, Err(RunError::Lost(_))), "{more:?}");
@@ -392,7 +392,7 @@ async fn a_nested_guard_has_no_transaction(cx: Context, env: Env) -> Result<()> 
 }
 
 const NAMES: [&str; 3] = ["x", "y", "z"];
-const LEFT_OVER: &str =
+pub(super) const LEFT_OVER: &str =
     "SELECT name FROM fencelock_locks UNION SELECT name FROM fencelock_leases WHERE name <> ''";
 
 /// A transaction on all the names that has added one. No renewal comes during a case.

@@ -47,7 +47,7 @@ impl Locker for Ours {
         let guard = self.guard.take().context("not held")?;
         let update = sqlx::query(UPDATE).bind(guard.name());
         let transaction = self.transaction.insert(Transaction::new(guard)?);
-        transaction.sql(async |db| update.execute(db).await).await?;
+        transaction.execute(update).await?;
         Ok(())
     }
 

@@ -37,6 +37,7 @@ pub async fn serve() -> Result<()> {
         .init();
     let worker = Arc::new(Worker {
         locks: fencelock::connect(&setup.url).await?,
+        has_transactions: setup.url.starts_with("mysql+pessimistic:"),
         parent: Parent::new(setup.clock),
         hold_ends: HoldEnds::new(setup.first_hold),
     });

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
+use fencelock::mysql_pessimistic::Transaction;
 use fencelock::{Error, ErrorKind, Guard, Mutex, Outcome, Result, RunError, Several};
 use futures_util::FutureExt;
 use tokio::time::{sleep, timeout};
@@ -34,7 +35,8 @@ pub(super) async fn run(worker: Arc<Worker>, task: Task) {
             Ok(false) => worker.parent.tell(Event::Passed),
             Err(error) if error.kind() == ErrorKind::TimedOut => worker.parent.tell(Event::Passed),
             Err(error) => worker.parent.tell(Event::Failed {
-                expected: error.kind().is_transient() || error.kind() == ErrorKind::Lost,
+                expected: error.kind().is_transient()
+                    || matches!(error.kind(), ErrorKind::Lost | ErrorKind::OutcomeUnknown),
                 error: format!("{:?}: {:#}", error.kind(), anyhow::Error::new(error)),
             }),
         }
@@ -147,8 +149,19 @@ async fn round(call: Call<'_>, rng: &mut Rng) -> Result<bool> {
     let Some(guard) = guard? else {
         return Ok(false);
     };
-    call.work(guard.held()).await;
-    if !(call.task.erratic && rng.u8(..4) == 0) {
+    let (erratic, held) = (call.task.erratic, guard.held());
+    let drops = erratic && rng.u8(..4) == 0;
+    if erratic && call.worker.has_transactions && call.role.is_exclusive() && rng.bool() {
+        let mut transaction = Transaction::new(guard)?;
+        // A statement that fails loses the lock, which the work and the commit report.
+        let _ = tokio::join!(biased; call.work(held), transaction.execute("SELECT 1"));
+        if !drops {
+            transaction.commit().await?;
+        }
+        return Ok(true);
+    }
+    call.work(held).await;
+    if !drops {
         guard.release().await?;
     }
     Ok(true)
