@@ -11,8 +11,9 @@ use tokio::runtime::Handle;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use crate::locked_row::{LockedRow, Usage};
+use crate::locked_row::LockedRow;
 use crate::session::{LEAVE, NO_SUCH_SAVEPOINT, PROOF, first_settings};
+use crate::statement::Usage;
 
 /// The errors after which a `COMMIT` has surely not happened: a conflict, a read-only server, or a
 /// lock table that is out of reach.

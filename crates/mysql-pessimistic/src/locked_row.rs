@@ -23,6 +23,7 @@ use tokio_util::task::TaskTracker;
 use crate::attempt::{Outcome, attempt, lock_too};
 use crate::row::LockRow;
 use crate::session::{NO_SUCH_SAVEPOINT, PROOF, SAVEPOINT, last_for, roll_back};
+use crate::statement::Usage;
 
 /// How long a release waits for its rollback. After that, the next holder ends the session.
 const ROLLBACK_PATIENCE: Duration = Duration::from_millis(250);
@@ -58,16 +59,6 @@ struct State {
     answered: Instant,
     /// The rows of the guard's other names, which have moved into this transaction.
     joined: Vec<LockRow>,
-}
-
-/// What the holder has done with the session.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Usage {
-    Nothing,
-    /// It has run only [plain statements](crate::statement), so the session can serve another lock.
-    Plain,
-    /// It has had the connection, and may have changed the session in any way.
-    Lent,
 }
 
 impl LockedRow {

@@ -5,9 +5,17 @@ use sqlx::error::BoxDynError;
 use sqlx::mysql::{MySqlArguments, MySqlStatement};
 use sqlx::{Execute, MySql, SqlStr};
 
-use crate::locked_row::Usage;
-
 const PLAIN_VERBS: [&str; 6] = ["SELECT", "INSERT", "UPDATE", "DELETE", "REPLACE", "WITH"];
+
+/// What the holder has done with the session.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Usage {
+    Nothing,
+    /// It has run only plain statements, so the session can serve another lock.
+    Plain,
+    /// It has had the connection, and may have changed the session in any way.
+    Lent,
+}
 
 /// A query that was taken apart, as sqlx shows its text in no other way.
 pub(crate) struct Statement {

@@ -8,8 +8,8 @@ use sqlx::mysql::{MySqlQueryResult, MySqlRow};
 use sqlx::{Execute, Executor, MySql, MySqlConnection};
 
 use crate::commit::{Commit, lost};
-use crate::locked_row::{LockedRow, Usage};
-use crate::statement::{breaks_connection, inspect};
+use crate::locked_row::LockedRow;
+use crate::statement::{Usage, breaks_connection, inspect};
 
 /// The transaction that holds a lock, so that work and lock commit or roll back together.
 ///

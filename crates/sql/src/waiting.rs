@@ -21,9 +21,9 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 pub(crate) struct Waiting {
     /// The rows in the way, as they were last read.
     ahead: Vec<LeaseRow>,
-    place: u64,
     /// Whether they were fewer than at the read before.
     has_moved: bool,
+    place: u64,
     /// The epoch of its row, unless a later request may have changed that.
     pub(crate) epoch: Option<Epoch>,
     waiter: Box<dyn Waiter>,
@@ -68,11 +68,8 @@ impl Waiting {
             answer.map(|it| it.queue.unwrap_or_default())
         };
         loop {
-            match self
-                .waiter
-                .wait(self.blocker(mode), self.pace.turns())
-                .await
-            {
+            let (blocker, turns) = (self.blocker(mode), self.pace.turns());
+            match self.waiter.wait(blocker, turns).await {
                 Woken::StillBlocked => {}
                 Woken::Unannounced => sleep(self.poller.next_pause()).await,
                 woken @ (Woken::MayHaveMissed | Woken::Unknown) => {
@@ -80,7 +77,7 @@ impl Waiting {
                         sleep(self.pace.next_pause().max(self.poller.next_pause())).await;
                         // While a long queue moves, its holders show how far it has come.
                         if self.has_moved
-                            && self.pace.turns() > 2
+                            && turns > 2
                             && let Some(front) = read(HOLDERS_ONLY).await?.last_holders_place()
                             && self.follow(front)
                         {
