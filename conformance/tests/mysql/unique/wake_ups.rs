@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use fencelock_conformance::{Context, eventually};
-use fencelock_core::Guard;
+use fencelock_core::{Guard, Locks};
 use futures_util::future::try_join_all;
 use sqlx::{AssertSqlSafe, Connection, MySqlConnection, raw_sql};
 use tokio::time::{sleep, timeout};
@@ -20,7 +20,7 @@ fencelock_conformance::cases! {
     NoStarvation: [
         a_quiet_holder_keeps_the_named_lock_that_wakes_its_waiters,
         a_named_lock_is_taken_again_when_its_session_ends,
-        every_named_lock_is_let_go_whichever_session_has_it,
+        a_named_lock_is_let_go_when_its_release_runs_on_another_session,
     ],
 }
 
@@ -73,8 +73,8 @@ async fn a_release_that_rolls_back_after_its_wake_up_lets_nobody_in(
 const SESSION: &str = "SELECT IS_USED_LOCK(CONCAT('fencelock:', LOWER(HEX(owner)))) AS id
                        FROM fencelock_leases WHERE name = 'x' HAVING id IS NOT NULL";
 
-/// A guard that needs no renewal during a case.
-async fn holder_that_waited(db: &Database) -> Result<Guard> {
+/// A client, and its guard that needs no renewal during a case.
+async fn holder_that_waited(db: &Database) -> Result<(Locks, Guard)> {
     let (first, locks) = (take(&db.connect().await?, "x").await?, db.connect().await?);
     let release = async {
         let has_it = async || Ok(!db.value(SESSION).await?.is_empty());
@@ -82,7 +82,8 @@ async fn holder_that_waited(db: &Database) -> Result<Guard> {
         anyhow::Ok(first.release().await?)
     };
     let mutex = locks.mutex("x").ttl(20 * PATIENCE);
-    Ok(tokio::try_join!(async { Ok(mutex.lock().await?) }, release)?.0)
+    let (guard, ()) = tokio::try_join!(async { Ok(mutex.lock().await?) }, release)?;
+    Ok((locks, guard))
 }
 
 /// A session's own `wait_timeout` is 30 s. Without the named lock, every waiter would poll.
@@ -91,7 +92,7 @@ async fn a_quiet_holder_keeps_the_named_lock_that_wakes_its_waiters(
     env: Env,
 ) -> Result<()> {
     let db = Database::new(&cx, &env).await?;
-    let guard = holder_that_waited(&db).await?;
+    let (_locks, guard) = holder_that_waited(&db).await?;
     sleep(Duration::from_secs(33)).await;
     ensure!(!db.value(SESSION).await?.is_empty(), "no session has it");
     Ok(guard.release().await?)
@@ -99,7 +100,7 @@ async fn a_quiet_holder_keeps_the_named_lock_that_wakes_its_waiters(
 
 async fn a_named_lock_is_taken_again_when_its_session_ends(cx: Context, env: Env) -> Result<()> {
     let db = Database::new(&cx, &env).await?;
-    let guard = holder_that_waited(&db).await?;
+    let (_locks, guard) = holder_that_waited(&db).await?;
     let killed = db.value(SESSION).await?;
     db.value(&format!("KILL {killed}")).await?;
     let is_back = async || Ok(!["", &killed].contains(&&*db.value(SESSION).await?));
@@ -107,42 +108,43 @@ async fn a_named_lock_is_taken_again_when_its_session_ends(cx: Context, env: Env
     Ok(guard.release().await?)
 }
 
-/// The renewals keep several sessions busy, so that a release may run on any of them.
-async fn every_named_lock_is_let_go_whichever_session_has_it(cx: Context, env: Env) -> Result<()> {
+/// A client uses the session that came free last. Two renewals are held up to make that a new one.
+async fn a_named_lock_is_let_go_when_its_release_runs_on_another_session(
+    cx: Context,
+    env: Env,
+) -> Result<()> {
     let db = Database::new(&cx, &env).await?;
-    let (rival, locks) = (db.connect().await?, db.connect().await?);
-    let names = Vec::from_iter((0..40).map(|index| format!("x{index}")));
-    let (_held, other) = (rival.all(&names).lock().await?, take(&locks, "y").await?);
-    let wait = async |name| locks.mutex(name).lock().await;
-    let renew = async |_| loop {
-        if let Err(error) = other.extend(PATIENCE).await {
-            break Err::<(), _>(error);
-        }
+    let (locks, guard) = holder_that_waited(&db).await?;
+    let mut held_up = Vec::new();
+    for name in ["y", "z"] {
+        let other = take(&locks, name).await?;
+        let mut gate = MySqlConnection::connect(&db.plain_url()).await?;
+        let lock =
+            format!("BEGIN; SELECT 1 FROM fencelock_leases WHERE name = '{name}' FOR UPDATE");
+        raw_sql("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+            .execute(&mut gate)
+            .await?;
+        raw_sql(AssertSqlSafe(lock)).execute(&mut gate).await?;
+        held_up.push((other, gate));
+    }
+    let renew = async |((other, gate), millis): ((Guard, MySqlConnection), u64)| {
+        let open = async {
+            sleep(Duration::from_millis(millis)).await;
+            anyhow::Ok(gate.close().await?)
+        };
+        let extend = async {
+            sleep(Duration::from_millis(millis / 4)).await;
+            Ok(other.extend(PATIENCE).await?)
+        };
+        tokio::try_join!(open, extend).map(|_| other)
     };
-    let waiters = "SELECT LOWER(HEX(owner)) FROM fencelock_leases WHERE token = 0 AND LENGTH(name)";
-    let free = async |owners: &str| {
-        let each = |owner| format!(" + IS_FREE_LOCK('fencelock:{owner}')");
-        let sum = String::from_iter(owners.split(' ').map(each));
-        anyhow::Ok(
-            db.value(&format!("SELECT 0{sum}"))
-                .await?
-                .parse::<usize>()?,
-        )
-    };
-    let are_taken = async || {
-        let owners = db.value(waiters).await?;
-        Ok(owners.split(' ').count() == names.len() && free(&owners).await? == 0)
-    };
-    let taken = async {
-        eventually(PATIENCE, "each waiter has its named lock", are_taken).await?;
-        db.value(waiters).await
-    };
-    let owners = tokio::select! {
-        early = try_join_all(names.iter().map(wait)) => bail!("{early:?} beside the holder"),
-        failed = try_join_all([(); 4].map(renew)) => bail!("{failed:?}"),
-        owners = taken => owners?,
-    };
-    let are_free = async || Ok(free(&owners).await? == names.len());
-    // Not much later, the pool would close the idle sessions.
-    eventually(Duration::from_secs(5), "they are all let go", are_free).await
+    let _others = try_join_all(held_up.into_iter().zip([600, 1200]).map(renew)).await?;
+
+    let owner = "SELECT LOWER(HEX(owner)) FROM fencelock_leases WHERE name = 'x'";
+    let owner = db.value(owner).await?;
+    guard.release().await?;
+    let is_free = format!("SELECT IS_FREE_LOCK('fencelock:{owner}')");
+    let is_free = async || Ok(db.value(&is_free).await? == "1");
+    // Not much later, the pool would close the idle session.
+    eventually(Duration::from_secs(5), "it is let go", is_free).await
 }
