@@ -7,10 +7,12 @@ use fencelock_conformance::Context;
 use fencelock_core::{ErrorKind, Locks, RunError};
 use fencelock_mysql_pessimistic::Transaction;
 use fencelock_mysql_unique::MySqlUnique;
-use sqlx::{Connection, Executor, MySqlConnection, Row, query};
+use sqlx::{Connection, Row, query};
 use tokio::time::{sleep, timeout};
 
-use super::transaction::{ADD_ONE, LEFT_OVER, TTL, ends_with, refuses_more, shop};
+use super::transaction::{
+    ADD_ONE, LEFT_OVER, TTL, ends_with, loses_a_deadlock, open, refuses_more, shop,
+};
 use crate::checks::fails_with;
 use crate::shared::{Env, PATIENCE};
 
@@ -30,11 +32,6 @@ fencelock_conformance::cases! {
     ],
     HonestAnswers: [a_missing_argument_is_named_at_once],
     HolderKnowsFirst: [a_plain_statement_that_ends_the_transaction_loses_the_lock],
-}
-
-async fn open(locks: &Locks, ttl: Duration) -> Result<Transaction> {
-    let guard = locks.mutex("x").ttl(ttl).lock_timeout(PATIENCE).await?;
-    Ok(Transaction::new(guard)?)
 }
 
 /// A transaction on `x` that has added one.
@@ -179,20 +176,8 @@ async fn a_plain_statement_that_ends_the_transaction_loses_the_lock(
 ) -> Result<()> {
     let (db, locks) = shop(&cx, &env).await?;
     let mut tx = begin(&locks, PATIENCE).await?;
-    // InnoDB rolls back the transaction that has changed less.
-    let mut rival = MySqlConnection::connect(&db.plain_url()).await?;
-    let heavy = "BEGIN; UPDATE stock SET count = 9 WHERE id = 2;
-                 INSERT INTO stock WITH RECURSIVE n (i) AS (SELECT 3 UNION SELECT i + 1 FROM n WHERE i < 300)
-                 SELECT i, 0 FROM n";
-    rival.execute(heavy).await?;
     let victim = tx.execute("UPDATE stock SET count = 1 WHERE id = 2");
-    let (victim, won) = tokio::join!(victim, rival.execute(ADD_ONE));
-    won?;
-    match victim {
-        Err(RunError::Work(error)) if error.to_string().contains("Deadlock") => {}
-        other => bail!("expected a deadlock, got {other:?}"),
-    }
-    rival.execute("ROLLBACK").await?;
+    loses_a_deadlock(&db, victim).await?;
     refuses_more(tx).await?;
     ends_with(&db, 0).await
 }

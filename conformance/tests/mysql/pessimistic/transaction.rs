@@ -9,6 +9,7 @@ use fencelock_conformance::{Context, eventually};
 use fencelock_core::{ErrorKind, Locks, RunError, Several};
 use fencelock_mysql_pessimistic::Transaction;
 use fencelock_mysql_unique::MySqlUnique;
+use sqlx::mysql::MySqlQueryResult;
 use sqlx::{Connection, Executor, MySqlConnection};
 use tokio::time::timeout;
 
@@ -58,7 +59,7 @@ pub(super) const TTL: Duration = Duration::from_secs(3);
 const STOCK: &str = "CREATE TABLE stock (id INT PRIMARY KEY, count INT);
                      INSERT INTO stock VALUES (1, 0), (2, 0)";
 pub(super) const ADD_ONE: &str = "UPDATE stock SET count = count + 1 WHERE id = 1";
-pub(super) const COUNT: &str = "SELECT count FROM stock WHERE id = 1";
+const COUNT: &str = "SELECT count FROM stock WHERE id = 1";
 
 pub(super) async fn shop(cx: &Context, env: &Env) -> Result<(Database, Locks)> {
     let db = Database::new(cx, env).await?;
@@ -71,9 +72,14 @@ async fn run<N>(tx: &mut Transaction<N>, sql: &'static str) -> Result<(), RunErr
     tx.sql(async |db| db.execute(sql).await.map(drop)).await
 }
 
+pub(super) async fn open(locks: &Locks, ttl: Duration) -> Result<Transaction> {
+    let guard = locks.mutex("x").ttl(ttl).lock_timeout(PATIENCE).await?;
+    Ok(Transaction::new(guard)?)
+}
+
 /// A transaction on `x` that has added one.
 async fn begin(locks: &Locks, ttl: Duration) -> Result<Transaction> {
-    let mut tx = Transaction::new(locks.mutex("x").ttl(ttl).lock_timeout(PATIENCE).await?)?;
+    let mut tx = open(locks, ttl).await?;
     run(&mut tx, ADD_ONE).await?;
     Ok(tx)
 }
@@ -99,6 +105,27 @@ pub(super) async fn refuses_more<N>(mut tx: Transaction<N>) -> Result<()> {
     let more = run(&mut tx, ADD_ONE).await;
     ensure!(matches!(more, Err(RunError::Lost(_))), "{more:?}");
     fails_with(ErrorKind::Lost, "lost", tx.commit().await)
+}
+
+/// Checks that `victim`, which has changed row 1 of the stock and now wants row 2, meets a deadlock.
+pub(super) async fn loses_a_deadlock(
+    db: &Database,
+    victim: impl Future<Output = Result<MySqlQueryResult, RunError<sqlx::Error>>>,
+) -> Result<()> {
+    // InnoDB rolls back the transaction that has changed less.
+    let mut rival = MySqlConnection::connect(&db.plain_url()).await?;
+    let heavy = "BEGIN; UPDATE stock SET count = 9 WHERE id = 2;
+                 INSERT INTO stock WITH RECURSIVE n (i) AS (SELECT 3 UNION SELECT i + 1 FROM n WHERE i < 300)
+                 SELECT i, 0 FROM n";
+    rival.execute(heavy).await?;
+    let (victim, won) = tokio::join!(victim, rival.execute(ADD_ONE));
+    won?;
+    match victim {
+        Err(RunError::Work(error)) if error.to_string().contains("Deadlock") => {}
+        other => bail!("expected a deadlock, got {other:?}"),
+    }
+    rival.execute("ROLLBACK").await?;
+    Ok(())
 }
 
 async fn work_and_lock_commit_together(cx: Context, env: Env) -> Result<()> {
@@ -268,25 +295,13 @@ async fn a_deadlock_victim_loses_the_lock_and_further_sql_is_refused(
 ) -> Result<()> {
     let (db, locks) = shop(&cx, &env).await?;
     let mut tx = begin(&locks, PATIENCE).await?;
-    // InnoDB rolls back the transaction that has changed less.
-    let mut rival = MySqlConnection::connect(&db.plain_url()).await?;
-    let heavy = "BEGIN; UPDATE stock SET count = 9 WHERE id = 2;
-                 INSERT INTO stock WITH RECURSIVE n (i) AS (SELECT 3 UNION SELECT i + 1 FROM n WHERE i < 300)
-                 SELECT i, 0 FROM n";
-    rival.execute(heavy).await?;
     let victim = tx.sql(async |db| {
         let deadlock = db.execute("UPDATE stock SET count = 1 WHERE id = 2").await;
         // Work that carries on regardless is in no position to commit.
         db.execute("INSERT INTO stock VALUES (-1, 0)").await?;
         deadlock
     });
-    let (victim, won) = tokio::join!(victim, rival.execute(ADD_ONE));
-    won?;
-    match victim {
-        Err(RunError::Work(error)) if error.to_string().contains("Deadlock") => {}
-        other => bail!("expected a deadlock, got {other:?}"),
-    }
-    rival.execute("ROLLBACK").await?;
+    loses_a_deadlock(&db, victim).await?;
     refuses_more(tx).await?;
     ensure!(db.value("SELECT COUNT(*) FROM stock").await? == "2");
     ends_with(&db, 0).await
