@@ -36,7 +36,8 @@ pub(super) async fn run(worker: Arc<Worker>, task: Task) {
             Err(error) if error.kind() == ErrorKind::TimedOut => worker.parent.tell(Event::Passed),
             Err(error) => worker.parent.tell(Event::Failed {
                 expected: error.kind().is_transient()
-                    || matches!(error.kind(), ErrorKind::Lost | ErrorKind::OutcomeUnknown),
+                    || error.kind() == ErrorKind::Lost
+                    || (error.kind() == ErrorKind::OutcomeUnknown && worker.has_transactions),
                 error: format!("{:?}: {:#}", error.kind(), anyhow::Error::new(error)),
             }),
         }
