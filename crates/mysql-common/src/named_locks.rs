@@ -1,6 +1,6 @@
 //! The named locks of the owners that have had to wait.
 //!
-//! They have no connection and no request of their own. Each short script ends by taking those that
+//! They have no connection of their own. Each short script ends by taking those that
 //! are wanted, and by letting go of those of its session whose owners have left.
 
 use std::collections::HashSet;

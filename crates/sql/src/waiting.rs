@@ -70,25 +70,27 @@ impl Waiting {
         loop {
             let (blocker, turns) = (self.blocker(mode), self.pace.turns());
             match self.waiter.wait(blocker, turns).await {
-                Woken::StillBlocked => {}
-                Woken::Unannounced => sleep(self.poller.next_pause()).await,
-                woken @ (Woken::MayHaveMissed | Woken::Unknown) => {
-                    if woken == Woken::Unknown {
-                        sleep(self.pace.next_pause().max(self.poller.next_pause())).await;
-                        // While a long queue moves, its holders show how far it has come.
-                        if self.has_moved
-                            && turns > 2
-                            && let Some(front) = read(HOLDERS_ONLY).await?.last_holders_place()
-                            && self.follow(front)
-                        {
-                            continue;
-                        }
-                    }
-                    if let Some(end) = self.review(&read(self.place).await?, owner, mode)? {
-                        return Ok(end);
+                Woken::StillBlocked => continue,
+                Woken::Unannounced => {
+                    sleep(self.poller.next_pause()).await;
+                    continue;
+                }
+                Woken::MayHaveMissed => {}
+                Woken::Unknown => {
+                    sleep(self.pace.next_pause().max(self.poller.next_pause())).await;
+                    // While a long queue moves, its holders show how far it has come.
+                    if self.has_moved
+                        && turns > 2
+                        && let Some(front) = read(HOLDERS_ONLY).await?.last_holders_place()
+                        && self.follow(front)
+                    {
+                        continue;
                     }
                 }
                 end => return Ok(end),
+            }
+            if let Some(end) = self.review(&read(self.place).await?, owner, mode)? {
+                return Ok(end);
             }
         }
     }
